@@ -1,0 +1,1 @@
+//! Safe Redis caching for async functions.
