@@ -1,0 +1,21 @@
+//! Real servers, a faulty network and signals, for the tests and the benchmark.
+//!
+//! Everything here panics when it cannot do its job, and gives up waiting after [`PATIENCE`].
+
+pub mod child;
+mod gate;
+mod logs;
+mod port;
+mod process;
+mod proxy;
+mod server;
+mod wait;
+
+pub use child::Child;
+pub use gate::Gate;
+pub use logs::{LogLine, Logs};
+pub use port::free_port;
+pub use process::Process;
+pub use proxy::{Command, Hold, Matcher, Proxy};
+pub use server::Server;
+pub use wait::{PATIENCE, eventually, eventually_blocking, soon};
