@@ -9,6 +9,7 @@ mod port;
 mod process;
 mod proxy;
 mod server;
+mod topology;
 mod wait;
 
 pub use child::Child;
@@ -18,4 +19,5 @@ pub use port::free_port;
 pub use process::Process;
 pub use proxy::{Command, Hold, Matcher, Proxy};
 pub use server::Server;
+pub use topology::{Authority, Cluster, Node, Security, Sentinel, TlsServer};
 pub use wait::{PATIENCE, eventually, eventually_blocking, soon};

@@ -1,0 +1,105 @@
+//! Certificates that are made when a test runs, so that none is kept in the repository.
+
+use std::fs;
+use std::path::PathBuf;
+use std::slice;
+use std::sync::Arc;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use super::{Node, Security};
+
+/// A private certificate authority, and one server certificate that it has signed.
+#[derive(Clone, Debug)]
+pub struct Authority(Arc<TempDir>);
+
+impl Authority {
+    /// Vouches for `127.0.0.1` and `localhost`.
+    pub fn new() -> Self {
+        Self::vouching_for(&["127.0.0.1", "localhost"])
+    }
+
+    pub fn vouching_for(names: &[&str]) -> Self {
+        let dir = TempDir::with_prefix("authority-").expect("a temporary directory");
+        for (file, pem) in issue(names).expect("the names are valid") {
+            fs::write(dir.path().join(file), pem).expect("a writable directory");
+        }
+        Self(Arc::new(dir))
+    }
+
+    /// The authority's own certificate, as a PEM file.
+    pub fn path(&self) -> PathBuf {
+        self.0.path().join("ca.pem")
+    }
+
+    pub(super) fn server_config(&self, port: u16) -> String {
+        let dir = self.0.path().display();
+        format!(
+            "tls-port {port}
+             tls-ca-cert-file \"{dir}/ca.pem\"
+             tls-cert-file \"{dir}/server.pem\"
+             tls-key-file \"{dir}/server.key\"
+             tls-auth-clients no
+             tls-replication yes
+             tls-cluster yes\n"
+        )
+    }
+}
+
+impl Default for Authority {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn issue(names: &[&str]) -> Result<[(&'static str, String); 3], rcgen::Error> {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "Test authority");
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+
+    let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+    let key = KeyPair::generate()?;
+    let certificate = CertificateParams::new(names)?.signed_by(&key, &authority)?;
+    Ok([
+        ("ca.pem", authority.pem()),
+        ("server.pem", certificate.pem()),
+        ("server.key", key.serialize_pem()),
+    ])
+}
+
+/// One server behind TLS.
+#[derive(Debug)]
+pub struct TlsServer {
+    node: Node,
+    security: Security,
+}
+
+impl TlsServer {
+    pub fn start() -> Self {
+        Self::signed_by(&Authority::new())
+    }
+
+    pub fn signed_by(authority: &Authority) -> Self {
+        let security = Security {
+            password: None,
+            tls: Some(authority.clone()),
+        };
+        Self {
+            node: security.start("", &[]),
+            security,
+        }
+    }
+
+    /// `rediss://127.0.0.1:port/?ca=…`
+    pub fn url(&self) -> String {
+        self.security.url("", slice::from_ref(&self.node), "")
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.node
+    }
+}
