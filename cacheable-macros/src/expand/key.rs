@@ -1,0 +1,103 @@
+//! Code that renders keys.
+
+use proc_macro2::TokenStream;
+use quote::format_ident;
+use syn::Ident;
+
+use super::Expansion;
+use crate::key::Key;
+use crate::syntax::same_name;
+use crate::template::{Part, Placeholder, Template};
+
+/// `KeyWriter::new("user:<id>").literal("user:").display(&id).finish()`
+pub fn render(
+    private: &TokenStream,
+    template: &Template,
+    resolve: impl Fn(&Ident) -> Ident,
+) -> TokenStream {
+    chain(private, template, |placeholder| {
+        write(placeholder, &resolve(&placeholder.variable))
+    })
+}
+
+fn chain(
+    private: &TokenStream,
+    template: &Template,
+    mut fill: impl FnMut(&Placeholder) -> TokenStream,
+) -> TokenStream {
+    let source = template.source.value();
+    let steps = template.parts.iter().map(|part| match part {
+        Part::Text(text) => code!(.literal(#text)),
+        Part::Placeholder(placeholder) => fill(placeholder),
+    });
+    code!(#private::KeyWriter::new(#source) #(#steps)* .finish())
+}
+
+fn write(placeholder: &Placeholder, variable: &Ident) -> TokenStream {
+    let value = {
+        let fields = &placeholder.fields;
+        code!(at placeholder.variable => &#variable #(.#fields)*)
+    };
+    if placeholder.hashed {
+        code!(at placeholder.variable => .hash(#value))
+    } else {
+        code!(at placeholder.variable => .display(#value))
+    }
+}
+
+impl Expansion<'_> {
+    /// An expression that gives the `Key`.
+    pub(super) fn key(&self, key: &Key) -> TokenStream {
+        let private = &self.private;
+        match key {
+            Key::Template(template) => render(private, template, |name| self.resolve(name)),
+            Key::Expr(expr) => code!(#private::to_key(#expr)),
+        }
+    }
+
+    /// A closure from the returned value to the `Key`. The body consumes the arguments, so a
+    /// template renders its other placeholders now:
+    ///
+    /// ```text
+    /// let part0 = KeyWriter::new(…).display(&org);
+    /// move |result| KeyWriter::new(…).literal("user:").append(&part0).literal(":").display(&result.id).finish()
+    /// ```
+    pub(super) fn key_from(&self, result: &Ident, key: &Key) -> TokenStream {
+        let private = &self.private;
+        let mut early = Vec::new();
+        let late = match key {
+            Key::Expr(_) => self.key(key),
+            Key::Template(template) => chain(private, template, |placeholder| {
+                let step = write(placeholder, &self.resolve(&placeholder.variable));
+                if same_name(&placeholder.variable, result) {
+                    return step;
+                }
+                let part = format_ident!(
+                    "__part{}",
+                    early.len(),
+                    span = proc_macro2::Span::mixed_site()
+                );
+                early.push(code!(let #part = #private::KeyWriter::new("") #step;));
+                code!(.append(&#part))
+            }),
+        };
+        code!({ #(#early)* move |#result| #late })
+    }
+
+    /// The token that declares `name`, moved to the template so that errors point there.
+    fn resolve(&self, name: &Ident) -> Ident {
+        let batch_id = self
+            .options
+            .batch
+            .as_ref()
+            .map(|batch| &batch.id)
+            .filter(|id| same_name(id, name));
+        let argument = || self.function.argument(name).map(|argument| argument.name);
+        let mut declared = batch_id
+            .cloned()
+            .or_else(argument)
+            .unwrap_or_else(|| name.clone());
+        declared.set_span(declared.span().located_at(name.span()));
+        declared
+    }
+}

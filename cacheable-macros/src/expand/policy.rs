@@ -1,0 +1,139 @@
+//! Code for the options that describe an entry: data goes in a `Policy`, and closures in `Rules`.
+
+use proc_macro2::{Span, TokenStream};
+use quote::ToTokens;
+use syn::{Expr, Ident, Token};
+
+use super::Expansion;
+use crate::options::{Codec, Jitter, NotFound, Time, Ttl};
+
+impl Expansion<'_> {
+    /// The `Policy` without its tags, which in a batch differ from id to id.
+    pub(super) fn policy(&self) -> TokenStream {
+        let Self {
+            options, private, ..
+        } = self;
+        let start = match &options.ttl {
+            Some(Ttl::Time(ttl)) => {
+                let ttl = self.time(ttl);
+                code!(#private::Policy::ttl(#ttl))
+            }
+            _ => code!(#private::ttl_by_value()),
+        };
+        let steps = [
+            step("lock", options.lock.as_ref()),
+            self.time_step("null_ttl", options.null_ttl.as_ref()),
+            self.time_step("wait", options.wait.as_ref()),
+            self.time_step("stale", options.stale.as_ref()),
+            step(
+                "codec",
+                options.codec.as_ref().map(|codec| self.codec(codec)),
+            ),
+            step("version", options.version.as_ref()),
+        ];
+        let policy = code!(#start #(#steps)*);
+        match &options.jitter {
+            Some(Jitter::Share(share)) => code!(#private::jitter_share(#policy, #share)),
+            Some(Jitter::Time(time)) => {
+                let jitter = self.time(time);
+                code!(#policy.jitter(#jitter))
+            }
+            None => policy,
+        }
+    }
+
+    pub(super) fn tagged(&self, policy: TokenStream) -> TokenStream {
+        let tags = self.options.tags().map(|tag| self.key(tag));
+        code!(#policy #(.tag(#tags))*)
+    }
+
+    /// The `Rules` of one entry. Making them is what asks serde of the value.
+    pub(super) fn rules(&self) -> TokenStream {
+        let private = &self.private;
+        let form = code!(at self.function.output => __form);
+        self.with_rules(code!(#private::Rules::new(#form)))
+    }
+
+    pub(super) fn with_rules(&self, start: TokenStream) -> TokenStream {
+        let options = self.options;
+        let ttl = match &options.ttl {
+            Some(Ttl::ByValue(ttl)) => Some(moving(ttl)),
+            _ => None,
+        };
+        let steps = [
+            self.rule("not_found", options.not_found.as_ref().map(not_found)),
+            self.rule("ttl", ttl),
+            self.rule("unless", options.unless.as_ref().map(moving)),
+            self.rule("on_timeout", options.on_timeout.as_ref().map(moving)),
+            self.rule(
+                "on_unavailable",
+                options.on_unavailable.as_ref().map(moving),
+            ),
+            self.rule(
+                "local",
+                options.local.as_ref().map(|limit| self.time(limit)),
+            ),
+        ];
+        code!(#start #(#steps)*)
+    }
+
+    /// A step whose bounds on the output, if unmet, are reported at the option's name.
+    fn rule(&self, option: &str, arguments: Option<TokenStream>) -> Option<TokenStream> {
+        let (name, arguments) = self.options.name(option).zip(arguments)?;
+        Some(code!(at name => .#name(#arguments)))
+    }
+
+    pub(super) fn time_step(&self, method: &str, time: Option<&Time>) -> Option<TokenStream> {
+        step(method, time.map(|time| self.time(time)))
+    }
+
+    fn time(&self, time: &Time) -> TokenStream {
+        let private = &self.private;
+        match time {
+            Time::Fixed(time) => {
+                let (seconds, nanoseconds) = (time.as_secs(), time.subsec_nanos());
+                let [seconds, nanoseconds] =
+                    [seconds, nanoseconds.into()].map(proc_macro2::Literal::u64_unsuffixed);
+                code!(#private::Duration::new(#seconds, #nanoseconds))
+            }
+            Time::Computed(expr) => code!(#private::duration(#expr)),
+        }
+    }
+
+    fn codec(&self, codec: &Codec) -> TokenStream {
+        let private = &self.private;
+        match codec {
+            Codec::MessagePack => code!(#private::Codec::MessagePack),
+            Codec::Bincode(name) => code!(at name => #private::bincode!()),
+        }
+    }
+}
+
+/// `.method(argument)`, if the option was given.
+pub fn step(method: &str, argument: Option<impl ToTokens>) -> Option<TokenStream> {
+    let method = Ident::new(method, Span::mixed_site());
+    argument.map(|argument| code!(.#method(#argument)))
+}
+
+/// Adds `move` to a closure: it runs after the body has taken the arguments, so it cannot borrow them.
+pub fn moving(function: &Expr) -> TokenStream {
+    let mut function = function.clone();
+    if let Expr::Closure(closure) = &mut function {
+        closure
+            .capture
+            .get_or_insert(Token![move](closure.inputs_begin.span));
+    }
+    function.into_token_stream()
+}
+
+fn not_found(not_found: &NotFound) -> TokenStream {
+    match not_found {
+        NotFound::Variant(variant) => {
+            code!(at variant => |__error| ::core::matches!(__error, #variant), || #variant)
+        }
+        NotFound::Closures { is, make } => {
+            let (is, make) = (moving(is), moving(make));
+            code!(#is, #make)
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Code for `#[cacheable]`.
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+use syn::{Token, Type};
+
+use super::Expansion;
+use super::policy::moving;
+use crate::function::Argument;
+use crate::left_out;
+use crate::options::Batch;
+use crate::syntax::bare_type;
+
+impl Expansion<'_> {
+    pub(super) fn cacheable(&self, ids_mut: Option<Token![mut]>) -> TokenStream {
+        let left_out = left_out::arguments(self.options, self.function);
+        let warnings = left_out.iter().map(left_out_warning);
+        let call = match &self.options.batch {
+            Some(batch) => self.read_batch(batch, ids_mut),
+            None => self.read_one(),
+        };
+        code!(#(#warnings)* #call)
+    }
+
+    /// The cache, key and policy of one entry, unless the `condition` is false.
+    pub(super) fn target(&self) -> TokenStream {
+        let (private, cache) = (&self.private, self.cache());
+        let key = self.options.key().map(|key| self.key(key));
+        let policy = self.tagged(self.policy());
+        self.if_enabled(code!(#private::Target::new(#cache, #key, #policy)))
+    }
+
+    fn read_one(&self) -> TokenStream {
+        let (private, target, rules) = (&self.private, self.target(), self.rules());
+        let local_hit = self.options.local.is_some().then(|| {
+            code!(
+                if let ::core::option::Option::Some(__hit) = __rules.local_hit(__target.as_ref()) {
+                    return __hit;
+                }
+            )
+        });
+        let call = if self.options.spawn {
+            let body = self.body(self.function.arguments().iter().map(capture).collect());
+            code!(#private::spawn(__target, __rules, move || #body))
+        } else {
+            let (patience, body) = (self.patience(), self.body(TokenStream::new()));
+            code!(#private::read(__target, __rules, #patience, move || #body))
+        };
+        code! {
+            let __target = #target;
+            let __rules = #rules;
+            #local_hit
+            #call
+        }
+    }
+
+    /// ```text
+    /// let mut batch = Batch::pairs(form, &ids[..]);
+    /// batch.cache(current(), |id| (key, policy.clone()));
+    /// let rules = batch.rules();
+    /// batch(batch, rules, move |missing| async move { let ids = &missing[..]; … })
+    /// ```
+    fn read_batch(&self, batch: &Batch, ids_mut: Option<Token![mut]>) -> TokenStream {
+        let Self {
+            private,
+            options,
+            function,
+        } = self;
+        let ids = function.argument(&batch.ids);
+        let name = ids.as_ref().map(|ids| &ids.name);
+        let (form, all) = (
+            code!(at function.output => __form),
+            code!(at batch.ids => &#name[..]),
+        );
+        let start = match batch.by.as_ref().map(moving) {
+            Some(by) => code!(#private::Batch::values(#form, #all, #by)),
+            None => code!(#private::Batch::pairs(#form, #all)),
+        };
+
+        let (id, cache, policy) = (&batch.id, self.cache(), self.policy());
+        let key = options.key().map(|key| self.key(key));
+        let tagged = self.tagged(code!(::core::clone::Clone::clone(&__policy)));
+        let enable = self.if_enabled(code!({
+            let __policy = #policy;
+            __batch.cache(#cache, |#id| (#key, #tagged))
+        }));
+
+        let rules = self.with_rules(code!(__batch.rules()));
+        let missing = missing_as(ids.as_ref().and_then(|ids| ids.ty.as_ref()));
+        let body = self.body(code!(let #ids_mut #name = #missing;));
+        code! {
+            let mut __batch = #start;
+            #enable;
+            let __rules = #rules;
+            #private::batch(__batch, __rules, move |mut __missing| #body)
+        }
+    }
+}
+
+/// The `Vec` of missing ids in the shape that the body declared.
+fn missing_as(declared: Option<&Type>) -> TokenStream {
+    let Some(Type::Reference(reference)) = declared.map(bare_type) else {
+        return code!(__missing);
+    };
+    let mutability = reference.mutability;
+    match bare_type(&reference.elem) {
+        Type::Slice(_) => code!(&#mutability __missing[..]),
+        _ => code!(&#mutability __missing),
+    }
+}
+
+/// Moves all of an argument into a detached body, used or not: it may be a guard.
+fn capture(Argument { name, cfgs, .. }: &Argument) -> TokenStream {
+    code! {
+        #(#cfgs)*
+        #[allow(clippy::used_underscore_binding)]
+        let _ = &#name;
+    }
+}
+
+/// Stable Rust lets a macro warn only by using something deprecated.
+fn left_out_warning(Argument { name, cfgs, .. }: &Argument) -> TokenStream {
+    let placeholder = name.unraw();
+    let note = format!(
+        "callers who differ only in `{name}` would share an entry: \
+         put `<{placeholder}>` in the key, or add `skip({name})`"
+    );
+    code!(at name => #(#cfgs)* {
+        #[deprecated(note = #note)]
+        fn argument_left_out_of_the_key() {}
+        argument_left_out_of_the_key();
+    })
+}

@@ -1,0 +1,69 @@
+//! Code for `#[cache_put]` and `#[cache_evict]`.
+
+use proc_macro2::TokenStream;
+
+use super::Expansion;
+use super::policy::step;
+use crate::key::Key;
+use crate::options::Role;
+
+impl Expansion<'_> {
+    pub(super) fn put(&self) -> TokenStream {
+        let Self {
+            private,
+            options,
+            function,
+        } = self;
+        let (rules, body) = (self.rules(), self.body(TokenStream::new()));
+        let key_from = options
+            .key()
+            .and_then(|key| Some(self.key_from(&key.result(options, function)?, key)));
+        let Some(key_from) = key_from else {
+            let target = self.target();
+            return code!(#private::put(#target, #rules, move || #body));
+        };
+        let (cache, policy) = (self.cache(), self.tagged(self.policy()));
+        let target = self.if_enabled(code!((#cache, #policy)));
+        code!(#private::put_by_result(#target, #rules, #key_from, move || #body))
+    }
+
+    /// `evict(Some(Eviction::new(current(), form).key(…).tag(…)), form, Block, move || body)`
+    pub(super) fn evict(&self) -> TokenStream {
+        let Self {
+            private, options, ..
+        } = self;
+        let cache = self.cache();
+        let targets = options
+            .targets
+            .iter()
+            .map(|(role, key)| self.evicted(*role, key));
+        let always = step("always", options.always.as_ref());
+        let again = self.time_step("again_after", options.again_after.as_ref());
+        let eviction = self
+            .if_enabled(code!(#private::Eviction::new(#cache, __form) #(#targets)* #always #again));
+        let (patience, body) = (self.patience(), self.body(TokenStream::new()));
+        code!(#private::evict(#eviction, __form, #patience, move || #body))
+    }
+
+    fn evicted(&self, role: Role, key: &Key) -> Option<TokenStream> {
+        let [one, each, from_result] = match role {
+            Role::Key => ["key", "keys", "key_from"],
+            Role::Tag => ["tag", "tags", "tag_from"],
+        };
+        if let Some(result) = key.result(self.options, self.function) {
+            return step(from_result, Some(self.key_from(&result, key)));
+        }
+        let rendered = self.key(key);
+        let Some(batch) = self
+            .options
+            .batch
+            .as_ref()
+            .filter(|batch| key.uses(&batch.id))
+        else {
+            return step(one, Some(rendered));
+        };
+        let (id, ids) = (&batch.id, self.function.argument(&batch.ids)?.name);
+        let keys = code!(at batch.ids => ::core::iter::Iterator::map(#ids.iter(), |#id| #rendered));
+        step(each, Some(keys))
+    }
+}

@@ -1,0 +1,116 @@
+//! A key or a tag as the user wrote it.
+
+use proc_macro2::{Spacing, Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::parse::{Parse, ParseStream};
+use syn::{Expr, Ident, Lit, LitStr, Path, Result, Token};
+
+use crate::function::Function;
+use crate::options::Options;
+use crate::syntax::{bare_expr, literal, refuse, same_name};
+use crate::template::Template;
+
+pub enum Key {
+    Template(Template),
+    /// An expression that gives a `Key`.
+    Expr(Box<Expr>),
+}
+
+impl Key {
+    pub fn from_expr(expr: &Expr) -> Result<Self> {
+        match (literal(expr), bare_expr(expr)) {
+            (Some(Lit::Str(source)), _) => Template::parse(source).map(Self::Template),
+            (Some(_), _) | (_, Expr::Array(_) | Expr::Closure(_)) => refuse(
+                expr,
+                "expected one template, such as \"user:<id>\", or an expression that gives a `Key`",
+            ),
+            _ => Ok(Self::Expr(Box::new(expr.clone()))),
+        }
+    }
+
+    /// The key's own token for `variable`, if it uses one of that name.
+    pub fn mention(&self, variable: &Ident) -> Option<Ident> {
+        let mentions = match self {
+            Self::Template(template) => variables(template),
+            Self::Expr(expr) => names(expr.to_token_stream()),
+        };
+        mentions.into_iter().find(|name| same_name(name, variable))
+    }
+
+    pub fn uses(&self, variable: &Ident) -> bool {
+        self.mention(variable).is_some()
+    }
+
+    /// The key's token for the returned value. A variable that is really called `result` wins.
+    pub fn result(&self, options: &Options, function: &Function) -> Option<Ident> {
+        let result = Ident::new("result", Span::call_site());
+        let is_batch_id = options
+            .batch
+            .as_ref()
+            .is_some_and(|batch| batch.id == result);
+        self.mention(&result)
+            .filter(|_| !is_batch_id && function.argument(&result).is_none())
+    }
+}
+
+impl ToTokens for Key {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        match self {
+            Self::Template(template) => template.source.to_tokens(tokens),
+            Self::Expr(expr) => expr.to_tokens(tokens),
+        }
+    }
+}
+
+fn variables(template: &Template) -> Vec<Ident> {
+    let placeholders = template.placeholders();
+    placeholders
+        .map(|placeholder| placeholder.variable.clone())
+        .collect()
+}
+
+/// Every name in an expression that may be a variable, also within a nested `key!("…")`.
+fn names(tokens: TokenStream) -> Vec<Ident> {
+    let mut found = Vec::new();
+    let mut after_dot = false;
+    for token in tokens {
+        let is_dot = matches!(&token, TokenTree::Punct(p) if p.as_char() == '.' && p.spacing() == Spacing::Alone);
+        match token {
+            TokenTree::Ident(name) if !after_dot => found.push(name),
+            TokenTree::Group(group) => found.extend(names(group.stream())),
+            TokenTree::Literal(literal) => {
+                if let Lit::Str(source) = Lit::new(literal) {
+                    found.extend(Template::parse(&source).iter().flat_map(variables));
+                }
+            }
+            _ => {}
+        }
+        after_dot = is_dot;
+    }
+    found
+}
+
+/// The input of `key!`: `$crate, "user:<id>"`.
+pub struct KeyCall {
+    pub runtime: Path,
+    pub template: Template,
+}
+
+impl Parse for KeyCall {
+    fn parse(input: ParseStream) -> Result<Self> {
+        const USAGE: &str = "`key!` takes one template, whose placeholders name variables in scope: `key!(\"user:<id>\")`";
+        let runtime = input.call(Path::parse_mod_style)?;
+        input.parse::<Token![,]>()?;
+        let source: LitStr = input
+            .parse()
+            .map_err(|error| syn::Error::new(error.span(), USAGE))?;
+        input.parse::<Option<Token![,]>>()?;
+        if !input.is_empty() {
+            return Err(input.error(USAGE));
+        }
+        Ok(Self {
+            runtime,
+            template: Template::parse(&source)?,
+        })
+    }
+}

@@ -1,0 +1,153 @@
+//! Key templates, such as `"user:<id>:<filter:hash>"`.
+
+use proc_macro2::Span;
+use syn::{Ident, Index, LitStr, Member};
+
+pub struct Template {
+    pub source: LitStr,
+    pub parts: Vec<Part>,
+}
+
+pub enum Part {
+    Text(String),
+    Placeholder(Placeholder),
+}
+
+/// `<variable.field.field:hash>`. Its identifiers have the span of the template.
+pub struct Placeholder {
+    pub variable: Ident,
+    pub fields: Vec<Member>,
+    pub hashed: bool,
+}
+
+/// What is wrong with a template, and what to write instead.
+type Complaint = String;
+
+impl Template {
+    pub fn parse(source: &LitStr) -> syn::Result<Self> {
+        match parts(&source.value(), source.span()) {
+            Ok(parts) => Ok(Self {
+                source: source.clone(),
+                parts,
+            }),
+            Err(complaint) => Err(syn::Error::new(source.span(), complaint)),
+        }
+    }
+
+    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+        self.parts.iter().filter_map(|part| match part {
+            Part::Placeholder(placeholder) => Some(placeholder),
+            Part::Text(_) => None,
+        })
+    }
+}
+
+fn parts(template: &str, span: Span) -> Result<Vec<Part>, Complaint> {
+    check_characters(template)?;
+    let mut pieces = template.split('<');
+    let prefix = pieces.next().unwrap_or_default();
+    if prefix.trim().is_empty() {
+        return Err(format!(
+            "a template starts with text that names what it holds, such as \"user:{}\"",
+            if template.contains('<') {
+                template.trim()
+            } else {
+                "<id>"
+            }
+        ));
+    }
+
+    let mut parts = vec![text(prefix)?];
+    let mut pieces = pieces.peekable();
+    while let Some(piece) = pieces.next() {
+        let Some((inside, after)) = piece.split_once('>') else {
+            return Err(format!(
+                "`<{piece}` is not closed: a placeholder is written `<id>`"
+            ));
+        };
+        parts.push(Part::Placeholder(placeholder(inside, span)?));
+        // Rendering escapes every `:` in a value, so only a `:` shows where one value ends.
+        if pieces.peek().is_some() && !after.contains(':') {
+            return Err(format!(
+                "different arguments could give the same key: \
+                 put a `:` between `<{inside}>` and the next placeholder"
+            ));
+        }
+        if !after.is_empty() {
+            parts.push(text(after)?);
+        }
+    }
+    Ok(parts)
+}
+
+fn check_characters(template: &str) -> Result<(), Complaint> {
+    if let Some(control) = template.chars().find(|c| c.is_control()) {
+        return Err(format!(
+            "a template cannot hold the control character {control:?}: remove it"
+        ));
+    }
+    if !template.contains(['{', '}']) {
+        return Ok(());
+    }
+    let respelt = template
+        .replace("${", "<")
+        .replace('{', "<")
+        .replace('}', ">");
+    Err(match parts(&respelt, Span::call_site()) {
+        Ok(_) => format!("placeholders go in angle brackets: write {respelt:?}"),
+        Err(_) => "a template cannot hold braces: a placeholder is written `<id>`".into(),
+    })
+}
+
+fn text(text: &str) -> Result<Part, Complaint> {
+    if text.contains('>') {
+        return Err(
+            "this template has a `>` without a `<`: a placeholder is written `<id>`".into(),
+        );
+    }
+    Ok(Part::Text(text.to_owned()))
+}
+
+fn placeholder(inside: &str, span: Span) -> Result<Placeholder, Complaint> {
+    let (path, hashed) = match inside.split_once(':') {
+        None => (inside, false),
+        Some((path, format)) if format.trim() == "hash" => (path, true),
+        Some((path, format)) => {
+            return Err(format!(
+                "unknown format `:{format}`: write `<{path}>` or `<{path}:hash>`"
+            ));
+        }
+    };
+    let mut names = path.split('.').map(str::trim);
+    let variable = names.next().and_then(|name| match name {
+        "self" => Some(Ident::new(name, span)),
+        _ => identifier(name, span),
+    });
+    let fields = names.map(|name| member(name, span)).collect();
+    match (variable, fields) {
+        (Some(variable), Some(fields)) => Ok(Placeholder {
+            variable,
+            fields,
+            hashed,
+        }),
+        _ => Err(format!(
+            "`<{inside}>` is not a name or a field, like `<id>` or `<query.page>`; \
+             to compute a key, pass an expression that gives a `Key`: `key = user_key(id)`"
+        )),
+    }
+}
+
+fn member(name: &str, span: Span) -> Option<Member> {
+    match name.parse() {
+        Ok(index) => Some(Member::Unnamed(Index { index, span })),
+        Err(_) => identifier(name, span).map(Member::Named),
+    }
+}
+
+/// A keyword needs no `r#` in a template.
+fn identifier(name: &str, span: Span) -> Option<Ident> {
+    let name = name.strip_prefix("r#").unwrap_or(name);
+    let raw: Ident = syn::parse_str(&format!("r#{name}")).ok()?;
+    // The lexer skips comments, so it may have read less than the whole name.
+    (raw == format!("r#{name}")).then(|| Ident::new_raw(name, span))
+}
