@@ -1,1 +1,10 @@
 //! Safe Redis caching for async functions.
+
+mod background;
+mod error;
+mod key;
+mod policy;
+mod stats;
+mod walk;
+
+pub use error::ErrorKind;

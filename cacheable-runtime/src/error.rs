@@ -1,0 +1,86 @@
+use std::fmt;
+use std::sync::Arc;
+
+/// Why a cache could not be built, reached or waited for.
+///
+/// A cached function never returns one by itself. It reaches your code from setting up a
+/// [`Cache`](crate::Cache), from its fallible methods, and in `on_timeout` and `on_unavailable`.
+/// It never holds a password.
+#[derive(Clone)]
+pub struct Error {
+    kind: ErrorKind,
+    message: Arc<str>,
+    /// Whether the command may have run all the same.
+    in_doubt: bool,
+}
+
+/// What an [`Error`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A URL, a namespace or another setting is missing or wrong.
+    Config,
+    /// The process already has a default cache.
+    AlreadyInstalled,
+    /// Redis cannot be used: it is down, too slow or a replica, or it rejects the password.
+    Unavailable,
+    /// Redis answered but refused the command, as when it is full or an ACL forbids it.
+    Refused,
+    /// Another caller's load took longer than `wait`.
+    WaitTimeout,
+}
+
+impl Error {
+    /// What the error is about.
+    #[must_use]
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string().into();
+        Self {
+            kind,
+            message,
+            in_doubt: false,
+        }
+    }
+
+    pub(crate) fn in_doubt(self) -> Self {
+        Self {
+            in_doubt: true,
+            ..self
+        }
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.in_doubt
+    }
+
+    pub(crate) fn config(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub(crate) fn unavailable(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Unavailable, message)
+    }
+
+    pub(crate) fn refused(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Refused, message)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+// `fn main() -> Result` prints this form, so it stays one readable line.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.kind, self.message)
+    }
+}
+
+impl std::error::Error for Error {}

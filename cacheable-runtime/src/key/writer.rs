@@ -1,0 +1,115 @@
+//! Renders a template. What it writes is a stored format: it must never change.
+
+use std::fmt::{self, Display, Write};
+
+use serde::Serialize;
+use smol_str::{SmolStr, SmolStrBuilder, format_smolstr};
+
+use super::{Key, digest};
+
+const MAX_LEN: usize = 512;
+
+/// Stands between a long key's start and its digest. No escaped argument can hold it.
+const CUT: &str = "%~";
+
+/// A key being rendered, one piece of its template at a time.
+#[must_use]
+pub struct KeyWriter {
+    text: SmolStrBuilder,
+    template: &'static str,
+    failed: bool,
+}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be written into a key, because it does not implement `Display`",
+    label = "no `Display`",
+    note = "add `:hash` to the placeholder, as in `<filter:hash>`, or name a field, as in `<filter.id>`"
+)]
+pub trait KeyDisplay: Display {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Display + ?Sized> KeyDisplay for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be hashed into a key, because it does not implement `Serialize`",
+    label = "no `Serialize`",
+    note = "add `#[derive(serde::Serialize)]` to it"
+)]
+pub trait KeyHash: Serialize {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + ?Sized> KeyHash for T {}
+
+impl KeyWriter {
+    #[inline]
+    pub fn new(template: &'static str) -> Self {
+        Self {
+            text: SmolStrBuilder::new(),
+            template,
+            failed: false,
+        }
+    }
+
+    #[inline]
+    pub fn literal(mut self, text: &'static str) -> Self {
+        self.text.push_str(text);
+        self
+    }
+
+    pub fn display<T: KeyDisplay + ?Sized>(mut self, part: &T) -> Self {
+        self.failed |= write!(Escaped(&mut self.text), "{part}").is_err();
+        self
+    }
+
+    pub fn hash<T: KeyHash + ?Sized>(mut self, part: &T) -> Self {
+        self.failed |=
+            !digest::of_value(part).is_ok_and(|digest| write!(self.text, "{digest}").is_ok());
+        self
+    }
+
+    /// Adds a piece that was rendered earlier, while its argument still existed.
+    pub fn append(mut self, piece: &Self) -> Self {
+        self.text.push_str(&piece.text.clone().finish());
+        self.failed |= piece.failed;
+        self
+    }
+
+    #[inline]
+    pub fn finish(self) -> Key {
+        let text = match self.text.finish() {
+            _ if self.failed => SmolStr::default(),
+            text if text.len() > MAX_LEN => shortened(&text),
+            text => text,
+        };
+        Key {
+            text,
+            template: self.template,
+        }
+    }
+}
+
+fn shortened(text: &str) -> SmolStr {
+    let start = &text[..text.floor_char_boundary(MAX_LEN - CUT.len() - digest::HEX_LEN)];
+    format_smolstr!("{start}{CUT}{}", digest::of_text(text))
+}
+
+/// Percent-encodes what could run into the next piece, name a lock or forge a log line.
+struct Escaped<'a>(&'a mut SmolStrBuilder);
+
+impl Write for Escaped<'_> {
+    fn write_str(&mut self, mut text: &str) -> fmt::Result {
+        while let Some((at, reserved)) = text.char_indices().find(|&(_, c)| is_reserved(c)) {
+            self.0.push_str(&text[..at]);
+            for byte in reserved.encode_utf8(&mut [0; 4]).bytes() {
+                self.0.push_str(percent_encoding::percent_encode_byte(byte));
+            }
+            text = &text[at + reserved.len_utf8()..];
+        }
+        self.0.push_str(text);
+        Ok(())
+    }
+}
+
+fn is_reserved(c: char) -> bool {
+    matches!(c, '%' | ':' | '{' | '}') || c.is_whitespace() || c.is_control()
+}
