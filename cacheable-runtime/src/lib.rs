@@ -5,6 +5,7 @@ mod error;
 mod key;
 mod policy;
 mod stats;
+mod store;
 mod walk;
 
 pub use error::ErrorKind;

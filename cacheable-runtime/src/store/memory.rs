@@ -1,0 +1,317 @@
+//! The embedded store: what the Redis scripts do, in one process.
+
+use std::future::ready;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use foldhash::HashMap;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::RwLock;
+use quick_cache::Weighter;
+use quick_cache::unsync::Cache;
+use smol_str::{SmolStr, ToSmolStr};
+
+use super::{
+    Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, Listener, MAGIC, Mode,
+    Name, News, Owner, Pending, Record, Rejected, Release, Store, Token, Writer,
+};
+use crate::error::Error;
+use crate::policy::FOREVER;
+
+/// What an item costs besides its text and bytes: table slots, their slack, and allocations.
+const OVERHEAD: usize = 320;
+
+pub(crate) struct MemoryStore(RwLock<State>);
+
+struct State {
+    items: Cache<Name, Item, BySize>,
+    /// Apart from the items, so that memory pressure never takes a lock.
+    locks: HashMap<SmolStr, Lock>,
+    sweep_at: usize,
+    lease: Duration,
+    tokens: u64,
+    now: Instant,
+}
+
+struct Item {
+    bytes: Bytes,
+    expires: Instant,
+}
+
+struct Lock {
+    attempt: Attempt,
+    tenant: Tenant,
+    taken: Instant,
+    expires: Instant,
+    watched: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Tenant {
+    Owner(Owner),
+    Vacant,
+    Cooling,
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<Name, Item> for BySize {
+    fn weight(&self, name: &Name, item: &Item) -> u64 {
+        (OVERHEAD + name.text().len() + item.bytes.len()) as u64
+    }
+}
+
+impl MemoryStore {
+    pub(crate) fn new(limit: usize, lease: Duration) -> Self {
+        Self(RwLock::new(State {
+            items: Cache::with_weighter(limit as u64, BySize),
+            locks: HashMap::default(),
+            sweep_at: 0,
+            lease,
+            tokens: 0,
+            now: Instant::now(),
+        }))
+    }
+
+    fn write(&self) -> impl std::ops::DerefMut<Target = State> {
+        let mut state = self.0.write();
+        state.now = Instant::now();
+        state
+    }
+
+    fn each<I, T: Send + 'static>(
+        &self,
+        items: &[I],
+        mut run: impl FnMut(&mut State, &I) -> T,
+    ) -> Pending<'static, T> {
+        let mut state = self.write();
+        answer(items.iter().map(|item| run(&mut state, item)))
+    }
+}
+
+fn answer<T: Send + 'static>(replies: impl Iterator<Item = T>) -> Pending<'static, T> {
+    let replies = replies.map(Ok).collect();
+    // A loop of hits has no other await that lets the caller's neighbours run.
+    tokio::task::coop::consume_budget()
+        .map(|()| replies)
+        .boxed()
+}
+
+impl Store for MemoryStore {
+    fn lookup<'a>(&'a self, names: &'a [Name], _: bool) -> Pending<'a, Option<Record>> {
+        let (state, now) = (self.0.read(), Instant::now());
+        answer(names.iter().map(|name| state.record(name, now)))
+    }
+
+    fn acquire<'a>(&'a self, claims: &'a [Claim], by: Owner, mode: Mode) -> Pending<'a, Acquired> {
+        let mut state = self.write();
+        let obstacles = Vec::from_iter(claims.iter().map(|claim| state.obstacle(claim, by, mode)));
+        let is_busy = |obstacle: &Option<Acquired>| matches!(obstacle, Some(Acquired::Busy(_)));
+        let skip = mode == Mode::AllOrNone && obstacles.iter().any(is_busy);
+        answer(
+            claims
+                .iter()
+                .zip(obstacles)
+                .map(|(claim, obstacle)| match obstacle {
+                    Some(obstacle) => obstacle,
+                    None if skip => Acquired::Skipped,
+                    None => {
+                        let inherited = state.lock(&claim.key).map(|lock| lock.attempt.clone());
+                        Acquired::Held(state.take(&claim.key, by, inherited))
+                    }
+                }),
+        )
+    }
+
+    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
+        self.each(keys, |state, key| Some(state.take(key, by, None).token))
+    }
+
+    fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], _: Owner) -> Pending<'a, Option<Token>> {
+        self.each(tags, |state, tag| Some(state.tag_version(tag)))
+    }
+
+    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, bool> {
+        self.each(extensions, |state, extension| {
+            state.extend(extension).is_some()
+        })
+    }
+
+    fn commit<'a>(&'a self, commits: &'a [Commit], writer: Writer) -> Pending<'a, Committed> {
+        self.each(commits, |state, commit| state.commit(commit, writer))
+    }
+
+    fn release<'a>(&'a self, releases: &'a [Release]) -> Pending<'a, ()> {
+        self.each(releases, State::release)
+    }
+
+    fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
+        self.each(names, |state, name| {
+            state.evict(name);
+            true
+        })
+    }
+
+    fn ping(&self) -> BoxFuture<'_, Result<(), Error>> {
+        ready(Ok(())).boxed()
+    }
+
+    fn is_down(&self) -> bool {
+        false
+    }
+
+    /// There is no other process, and the engine knows what its own does.
+    fn subscribe(&self, listener: Arc<dyn Listener>) {
+        listener.hear(News::AliveUntil(Instant::now() + FOREVER));
+        listener.hear(News::Subscribed);
+    }
+}
+
+impl State {
+    fn record(&self, name: &Name, now: Instant) -> Option<Record> {
+        let item = self.items.get(name).filter(|item| item.expires > now)?;
+        Some(Record {
+            bytes: item.bytes.clone(),
+            life: Some(item.expires - now),
+        })
+    }
+
+    fn lock(&mut self, key: &str) -> Option<&mut Lock> {
+        self.locks
+            .get_mut(key)
+            .filter(|lock| lock.expires > self.now)
+    }
+
+    fn mint(&mut self) -> Token {
+        self.tokens += 1;
+        self.tokens.to_smolstr()
+    }
+
+    fn obstacle(&mut self, claim: &Claim, by: Owner, mode: Mode) -> Option<Acquired> {
+        let now = self.now;
+        let record = self.record(&Name::Entry(claim.key.clone()), now);
+        if let Some(record) = record.filter(|record| !is_rejected(record, &claim.rejected)) {
+            return Some(Acquired::Entry(record));
+        }
+        let lock = self.lock(&claim.key).filter(|lock| match lock.tenant {
+            Tenant::Owner(owner) => owner != by,
+            Tenant::Cooling => mode == Mode::Refresh,
+            Tenant::Vacant => false,
+        })?;
+        lock.watched = true;
+        Some(Acquired::Busy(Holder {
+            attempt: lock.attempt.clone(),
+            age: now - lock.taken,
+            lease_left: lock.expires - now,
+        }))
+    }
+
+    fn take(&mut self, key: &SmolStr, by: Owner, inherited: Option<Attempt>) -> Attempt {
+        self.sweep();
+        let attempt = inherited.unwrap_or_else(|| Attempt {
+            token: self.mint(),
+            failures: 0,
+        });
+        let lock = Lock {
+            attempt: attempt.clone(),
+            tenant: Tenant::Owner(by),
+            taken: self.now,
+            expires: self.now + self.lease,
+            watched: self.lock(key).is_some_and(|lock| lock.watched),
+        };
+        self.locks.insert(key.clone(), lock);
+        attempt
+    }
+
+    /// Forgets expired locks each time that their number has doubled.
+    fn sweep(&mut self) {
+        if self.locks.len() >= self.sweep_at {
+            self.locks.retain(|_, lock| lock.expires > self.now);
+            self.sweep_at = (2 * self.locks.len()).max(64);
+        }
+    }
+
+    fn tag_version(&mut self, tag: &SmolStr) -> Token {
+        let name = Name::Tag(tag.clone());
+        let (token, life) = match self.record(&name, self.now) {
+            Some(Record { bytes, life }) => {
+                (String::from_utf8_lossy(&bytes[MAGIC.len()..]).into(), life)
+            }
+            None => (self.mint(), None),
+        };
+        let bytes = [MAGIC, token.as_bytes()].concat().into();
+        let expires = self.now + life.unwrap_or_default().max(self.lease);
+        self.items.insert(name, Item { bytes, expires });
+        token
+    }
+
+    fn extend(&mut self, Extension { name, token, life }: &Extension) -> Option<()> {
+        let until = self.now + *life;
+        if let Name::Entry(key) = name {
+            let lock = self.lock(key).filter(|lock| lock.attempt.token == *token)?;
+            lock.expires = lock.expires.max(until);
+        } else {
+            self.record(name, self.now)
+                .filter(|record| record.is_version(token))?;
+            let mut item = self.items.get_mut(name)?;
+            item.expires = item.expires.max(until);
+        }
+        Some(())
+    }
+
+    fn commit(&mut self, commit: &Commit, writer: Writer) -> Committed {
+        let name = Name::Entry(commit.key.clone());
+        let fenced = self
+            .lock(&commit.key)
+            .is_some_and(|lock| lock.attempt.token == commit.token);
+        if fenced || writer == Writer::Put {
+            self.evict(&name);
+        }
+        if !fenced {
+            return Committed::TokenLost;
+        }
+        let item = Item {
+            bytes: commit.bytes.clone(),
+            expires: self.now + commit.life,
+        };
+        self.items.insert(name, item);
+        Committed::Stored
+    }
+
+    fn release(&mut self, release: &Release) {
+        let (now, owner) = (self.now, Tenant::Owner(release.owner));
+        let Some(lock) = self.lock(&release.key).filter(|lock| lock.tenant == owner) else {
+            return;
+        };
+        lock.attempt.failures += u64::from(release.ending != Ending::Withdrawn);
+        match release.ending {
+            Ending::CoolDown(rest) => (lock.tenant, lock.expires) = (Tenant::Cooling, now + rest),
+            _ if lock.watched => lock.tenant = Tenant::Vacant,
+            _ => _ = self.locks.remove(&release.key),
+        }
+    }
+
+    fn evict(&mut self, name: &Name) {
+        self.items.remove(name);
+        if let Name::Entry(key) = name {
+            self.locks.remove(key);
+        }
+    }
+}
+
+fn is_rejected(record: &Record, rejected: &Rejected) -> bool {
+    match rejected {
+        Rejected::Nothing => false,
+        Rejected::Entry {
+            identity,
+            life_at_most,
+        } => {
+            record.bytes.starts_with(identity)
+                && life_at_most.is_none_or(|most| record.life <= Some(most))
+        }
+        Rejected::Everything => true,
+    }
+}

@@ -1,0 +1,81 @@
+//! What things are called in Redis. These names are a stored format.
+//!
+//! The braces put a lock in its entry's cluster slot. No rendered key has braces, so no argument
+//! can name a lock or a tag.
+
+use smol_str::{SmolStr, format_smolstr};
+
+use crate::store::Name;
+
+pub(super) struct Names {
+    /// Empty, or the namespace and a colon.
+    prefix: String,
+    channel: String,
+}
+
+impl Names {
+    pub(super) fn new(namespace: &str, database: u32) -> Self {
+        let prefix = if namespace.is_empty() {
+            String::new()
+        } else {
+            format!("{namespace}:")
+        };
+        // Channels ignore the database number.
+        let channel = format!("{prefix}cacheable:{database}");
+        Self { prefix, channel }
+    }
+
+    pub(super) fn channel(&self) -> &str {
+        &self.channel
+    }
+
+    pub(super) fn entry(&self, key: &SmolStr) -> SmolStr {
+        if self.prefix.is_empty() {
+            return key.clone();
+        }
+        SmolStr::from_iter([self.prefix.as_str(), key])
+    }
+
+    pub(super) fn lock(&self, key: &str) -> SmolStr {
+        self.beside(key, "lock")
+    }
+
+    pub(super) fn tag(&self, tag: &str) -> SmolStr {
+        self.beside(tag, "tag")
+    }
+
+    /// A key that nobody has, to ask whether the server takes writes.
+    pub(super) fn probe(&self) -> SmolStr {
+        self.beside(&uuid::Uuid::new_v4().to_string(), "probe")
+    }
+
+    pub(super) fn of(&self, name: &Name) -> SmolStr {
+        match name {
+            Name::Entry(key) => self.entry(key),
+            Name::Tag(tag) => self.tag(tag),
+        }
+    }
+
+    /// The reverse of [`Self::of`].
+    pub(super) fn parse(&self, key: &str) -> Option<Name> {
+        let key = key.strip_prefix(&self.prefix)?;
+        let Some(braced) = key.strip_prefix('{') else {
+            return Some(Name::Entry(key.into()));
+        };
+        let tag = braced.strip_prefix(&self.prefix)?.strip_suffix("}:tag")?;
+        Some(Name::Tag(tag.into()))
+    }
+
+    /// The slot of an entry and its lock, or of a tag.
+    #[cfg(feature = "cluster")]
+    pub(super) fn slot(&self, key: &str) -> u16 {
+        let mut crc = crc16::State::<crc16::XMODEM>::new();
+        crc.update(self.prefix.as_bytes());
+        crc.update(key.as_bytes());
+        crc.get() % 16384
+    }
+
+    fn beside(&self, key: &str, role: &str) -> SmolStr {
+        format_smolstr!("{0}{{{0}{key}}}:{role}", self.prefix)
+    }
+}

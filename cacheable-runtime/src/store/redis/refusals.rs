@@ -1,0 +1,44 @@
+//! Logs a server's refusals when they start and when they end, not once per call.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::error::Error;
+
+/// Refusals that come back this soon after they ended are the same fault, as when an ACL forbids
+/// only some keys, or Redis hovers at its memory limit.
+const RELAPSE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub(super) struct Refusals(Mutex<State>);
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Quiet,
+    Reported,
+    Ended(Instant),
+}
+
+impl Refusals {
+    pub(super) fn refused(&self, error: &Error) {
+        let mut state = self.0.lock();
+        match *state {
+            State::Reported => return,
+            State::Ended(at) if at.elapsed() < RELAPSE => return,
+            State::Quiet | State::Ended(_) => *state = State::Reported,
+        }
+        drop(state);
+        tracing::warn!(%error, "Redis refuses the cache's commands; those calls run uncached");
+    }
+
+    pub(super) fn stored(&self) {
+        let mut state = self.0.lock();
+        if let State::Reported = *state {
+            *state = State::Ended(Instant::now());
+            drop(state);
+            tracing::info!("Redis accepts the cache's commands again");
+        }
+    }
+}

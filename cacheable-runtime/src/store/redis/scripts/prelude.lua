@@ -1,0 +1,54 @@
+-- Starts every script but lookup. ARGV[1] is the script's name and ARGV[2] the channel.
+-- No shebang line: with one, a full Redis refuses even DEL.
+--
+-- A lock is MAGIC, then "token owner taken-at-ms failures watched".
+-- A tag's version is MAGIC, then a token.
+local MAGIC, VACANT, COOLING = '\193CBL', '-', '~'
+
+-- The first `length` bytes of a key. nil if there is no key, false if it is not ours.
+local function head(key, length)
+  local bytes = redis.pcall('GETRANGE', key, 0, length - 1)
+  if bytes == '' and redis.call('EXISTS', key) == 0 then return nil end
+  -- Any error but a key of another type is raised.
+  if type(bytes) == 'table' and not bytes.err:find('WRONGTYPE') then redis.call('GETRANGE', key, 0, 0) end
+  return type(bytes) == 'string' and bytes:sub(1, #MAGIC) == MAGIC and bytes
+end
+
+local function is_foreign(key) return head(key, #MAGIC) == false end
+
+local function now_ms()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+-- The time makes a token differ when a command is sent twice, so a voided one never comes back.
+local function mint(owner)
+  local time = redis.call('TIME')
+  return owner .. string.format('%08x%05x', time[1], time[2])
+end
+
+-- nil if there is no lock, false if the key is not ours.
+local function read_lock(key)
+  local bytes = head(key, 256)
+  if not bytes then return bytes end
+  local token, owner, taken, failures, watched = bytes:match('^(%w+) (%S+) (%d+) (%d+) ([01])', #MAGIC + 1)
+  if not token then return { token = mint('damaged'), owner = VACANT, taken = 0, failures = 0 } end
+  return { token = token, owner = owner, taken = taken + 0, failures = failures + 0, watched = watched == '1' }
+end
+
+local function format_lock(lock)
+  return MAGIC .. string.format('%s %s %d %d %d', lock.token, lock.owner, lock.taken, lock.failures, lock.watched and 1 or 0)
+end
+
+local function outlive(key, ms)
+  if redis.call('PTTL', key) < tonumber(ms) then redis.call('PEXPIRE', key, ms) end
+end
+
+-- One line per key: "u" for an unlock, "c" for a change.
+local news, replies = {}, {}
+
+local function finish()
+  -- A user without channels must still get its replies.
+  if #news > 0 then redis.pcall('PUBLISH', ARGV[2], table.concat(news, '\n')) end
+  return replies
+end

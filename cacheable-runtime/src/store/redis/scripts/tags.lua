@@ -1,0 +1,14 @@
+-- cacheable: tags
+-- KEYS: tags. ARGV: owner, lease.
+local owner, lease = ARGV[3], ARGV[4]
+for i, key in ipairs(KEYS) do
+  local version = head(key, 256)
+  if version then
+    outlive(key, lease)
+  elseif version == nil then
+    version = MAGIC .. mint(owner)
+    redis.call('SET', key, version, 'PX', lease)
+  end
+  replies[i] = version and version:sub(#MAGIC + 1)
+end
+return finish()

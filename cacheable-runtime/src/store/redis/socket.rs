@@ -1,0 +1,144 @@
+//! Opens a socket to one server and logs in.
+
+use std::time::Duration;
+use std::{fmt, io};
+
+use futures_util::{SinkExt, StreamExt};
+use redis::{Cmd, Value, ValueCodec, cmd};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::TcpStream;
+use tokio_util::codec::Framed;
+
+use super::fault::Fault;
+use crate::background;
+use crate::error::Error;
+use crate::store::url::{Address, Login};
+
+/// Below the idle limits of common load balancers, which forget a connection without closing it.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+
+pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
+
+pub(super) type Socket = Framed<Box<dyn Transport>, ValueCodec>;
+
+/// How to reach every server of one kind.
+#[derive(Clone)]
+pub(super) struct Dialer {
+    pub(super) login: Option<Login>,
+    /// Whether the server may have no use for the login, as a Sentinel given the master's.
+    pub(super) login_is_a_guess: bool,
+    pub(super) database: u32,
+    pub(super) timeout: Duration,
+    /// Succeeds only on a server that can do our work.
+    pub(super) probe: Cmd,
+    #[cfg(feature = "tls")]
+    pub(super) tls: Option<tokio_rustls::TlsConnector>,
+}
+
+impl Dialer {
+    pub(super) async fn open(&self, address: &Address) -> Result<Socket, Error> {
+        let transport = self
+            .connect(address)
+            .await
+            .map_err(|cause| unreachable(address, cause))?;
+        let mut socket = Framed::new(transport, ValueCodec::default());
+        if let Some(Login { user, password }) = &self.login {
+            let reply = exchange(&mut socket, address, cmd("AUTH").arg(user).arg(password)).await?;
+            if let (Err(fault), false) = (Fault::check(reply, address), self.login_is_a_guess) {
+                let cause = Error::from(fault);
+                return Err(Error::unavailable(format_args!(
+                    "{cause}; check the user and password in the URL"
+                )));
+            }
+        }
+        if self.database != 0 {
+            call(&mut socket, address, cmd("SELECT").arg(self.database))
+                .await
+                .map_err(Error::unavailable)?;
+        }
+        Ok(socket)
+    }
+
+    /// Puts the limit on one operation around `work`.
+    pub(super) async fn timed<T>(
+        &self,
+        address: &Address,
+        work: impl Future<Output = Result<T, Error>>,
+    ) -> Result<T, Error> {
+        tokio::select! {
+            biased;
+            result = work => result,
+            () = background::sleep(self.timeout) => Err(self.timed_out(address)),
+        }
+    }
+
+    pub(super) fn timed_out(&self, address: &Address) -> Error {
+        unreachable(address, format_args!("no answer within {:?}", self.timeout))
+    }
+
+    async fn connect(&self, address: &Address) -> io::Result<Box<dyn Transport>> {
+        match address {
+            Address::Tcp(host, port) => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                SockRef::from(&stream)
+                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &self.tls {
+                    let name = host.clone().try_into().map_err(io::Error::other)?;
+                    return Ok(Box::new(tls.connect(name, stream).await?));
+                }
+                Ok(Box::new(stream))
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
+        }
+    }
+}
+
+/// Runs one command on a socket that has no other under way.
+pub(super) async fn call(
+    socket: &mut Socket,
+    address: &Address,
+    command: &Cmd,
+) -> Result<Value, Error> {
+    Ok(Fault::check(
+        exchange(socket, address, command).await?,
+        address,
+    )?)
+}
+
+async fn exchange(socket: &mut Socket, address: &Address, command: &Cmd) -> Result<Value, Error> {
+    send(socket, address, command).await?;
+    receive(socket, address).await
+}
+
+pub(super) async fn send(
+    socket: &mut Socket,
+    address: &Address,
+    command: &Cmd,
+) -> Result<(), Error> {
+    socket
+        .send(command.get_packed_command())
+        .await
+        .map_err(|cause| unreachable(address, cause))
+}
+
+pub(super) async fn receive(socket: &mut Socket, address: &Address) -> Result<Value, Error> {
+    match socket.next().await {
+        Some(Ok(reply)) => Ok(reply),
+        Some(Err(cause)) => Err(unreachable(address, cause)),
+        None => Err(closed(address)),
+    }
+}
+
+pub(super) fn closed(address: &Address) -> Error {
+    unreachable(address, "the connection was closed")
+}
+
+fn unreachable(address: &Address, cause: impl fmt::Display) -> Error {
+    Error::unavailable(format_args!("cannot reach Redis at {address}: {cause}"))
+}
