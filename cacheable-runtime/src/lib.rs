@@ -1,6 +1,7 @@
 //! Safe Redis caching for async functions.
 
 mod background;
+mod entry;
 mod error;
 mod key;
 mod policy;

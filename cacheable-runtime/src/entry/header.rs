@@ -1,0 +1,193 @@
+//! The bytes of an entry. They are a stored format: see `docs/format.md` before changing them.
+//!
+//! ```text
+//! magic 4 | format 1 | checksum 8 | kind 1 | version 4 | stale ms 8
+//!   | tags: length 4, then for each a name and a version, each after its length 4
+//!   | marks: length 4, then 4 for each
+//!   | payload
+//! ```
+//!
+//! Numbers are big-endian, lengths count bytes, and the checksum is XXH3-64 of all that follows it.
+
+use std::iter;
+use std::ops::Range;
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, Bytes};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::policy::{Codec, FOREVER};
+use crate::store::{IDENTITY_LEN, MAGIC};
+
+const FORMAT: u8 = 1;
+const CHECKSUM: Range<usize> = MAGIC.len() + 1..IDENTITY_LEN;
+
+/// What an entry says, apart from how it is cached.
+#[derive(Default)]
+pub(crate) struct Content {
+    /// `None` for an absence.
+    pub(super) codec: Option<Codec>,
+    pub(super) marks: Vec<[u8; 4]>,
+    pub(super) payload: Vec<u8>,
+}
+
+impl Content {
+    pub(crate) fn len(&self) -> usize {
+        self.payload.len()
+    }
+}
+
+/// Stored bytes whose checksum and header are sound.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    bytes: Bytes,
+    codec: Option<Codec>,
+    version: u32,
+    stale: Duration,
+    tags: Range<usize>,
+    marks: Range<usize>,
+}
+
+impl Entry {
+    pub(crate) fn build<'t>(
+        content: &Content,
+        version: u32,
+        stale: Duration,
+        tags: impl Iterator<Item = (&'t str, &'t str)>,
+    ) -> Self {
+        let mut tag_bytes = Vec::new();
+        for (name, version) in tags {
+            put_section(&mut tag_bytes, name.as_bytes());
+            put_section(&mut tag_bytes, version.as_bytes());
+        }
+        let marks = content.marks.as_flattened();
+        let fixed = IDENTITY_LEN + 1 + 4 + 8 + 4 + 4;
+        let mut bytes =
+            Vec::with_capacity(fixed + tag_bytes.len() + marks.len() + content.payload.len());
+        bytes.put_slice(MAGIC);
+        bytes.put_u8(FORMAT);
+        bytes.put_bytes(0, CHECKSUM.len());
+        bytes.put_u8(kind_of(content.codec));
+        bytes.put_u32(version);
+        bytes.put_u64(stale.as_millis() as u64);
+        let tags = put_section(&mut bytes, &tag_bytes);
+        let marks = put_section(&mut bytes, marks);
+        bytes.put_slice(&content.payload);
+        let checksum = xxh3_64(&bytes[CHECKSUM.end..]);
+        bytes[CHECKSUM].copy_from_slice(&checksum.to_be_bytes());
+        Self {
+            bytes: bytes.into(),
+            codec: content.codec,
+            version,
+            stale,
+            tags,
+            marks,
+        }
+    }
+
+    /// Gives the bytes back if they are damaged, or of a format or codec that this build lacks.
+    pub(crate) fn parse(bytes: Bytes) -> Result<Self, Bytes> {
+        match Self::parse_header(&bytes) {
+            Some(header) => Ok(Self { bytes, ..header }),
+            None => Err(bytes),
+        }
+    }
+
+    fn parse_header(bytes: &[u8]) -> Option<Self> {
+        let mut rest = bytes.strip_prefix(MAGIC)?.strip_prefix(&[FORMAT])?;
+        if rest.try_get_u64().ok()? != xxh3_64(rest) {
+            return None;
+        }
+        let codec = codec_of(rest.try_get_u8().ok()?)?;
+        let version = rest.try_get_u32().ok()?;
+        let stale = Duration::from_millis(rest.try_get_u64().ok()?).min(FOREVER);
+        let mut section = || {
+            let len = take_section(&mut rest)?.len();
+            let end = bytes.len() - rest.len();
+            Some(end - len..end)
+        };
+        let (tags, marks) = (section()?, section()?);
+        let mut unread = &bytes[tags.clone()];
+        while !unread.is_empty() {
+            take_tag(&mut unread)?;
+        }
+        Some(Self {
+            bytes: Bytes::new(),
+            codec,
+            version,
+            stale,
+            tags,
+            marks,
+        })
+    }
+
+    pub(crate) fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub(crate) fn is_absence(&self) -> bool {
+        self.codec.is_none()
+    }
+
+    pub(crate) fn version(&self) -> u32 {
+        self.version
+    }
+
+    /// The last part of the entry's life, during which it is no longer fresh.
+    pub(crate) fn stale(&self) -> Duration {
+        self.stale
+    }
+
+    /// Each tag's name, and the version that it had before the value was loaded.
+    pub(crate) fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut rest = &self.bytes[self.tags.clone()];
+        iter::from_fn(move || take_tag(&mut rest))
+    }
+
+    pub(super) fn codec(&self) -> Option<Codec> {
+        self.codec
+    }
+
+    pub(super) fn marks(&self) -> &[[u8; 4]] {
+        self.bytes[self.marks.clone()].as_chunks().0
+    }
+
+    pub(super) fn payload(&self) -> &[u8] {
+        &self.bytes[self.marks.end..]
+    }
+}
+
+fn kind_of(codec: Option<Codec>) -> u8 {
+    match codec {
+        None => 0,
+        Some(Codec::MessagePack) => 1,
+        #[cfg(feature = "bincode")]
+        Some(Codec::Bincode) => 2,
+    }
+}
+
+fn codec_of(kind: u8) -> Option<Option<Codec>> {
+    match kind {
+        0 => Some(None),
+        1 => Some(Some(Codec::MessagePack)),
+        #[cfg(feature = "bincode")]
+        2 => Some(Some(Codec::Bincode)),
+        _ => None,
+    }
+}
+
+fn put_section(bytes: &mut Vec<u8>, section: &[u8]) -> Range<usize> {
+    bytes.put_u32(section.len() as u32);
+    bytes.put_slice(section);
+    bytes.len() - section.len()..bytes.len()
+}
+
+fn take_section<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = rest.try_get_u32().ok()?;
+    rest.split_off(..len as usize)
+}
+
+fn take_tag<'a>(rest: &mut &'a [u8]) -> Option<(&'a str, &'a str)> {
+    let mut text = || str::from_utf8(take_section(rest)?).ok();
+    Some((text()?, text()?))
+}
