@@ -1,9 +1,11 @@
 //! Safe Redis caching for async functions.
 
 mod background;
+mod engine;
 mod entry;
 mod error;
 mod key;
+mod local;
 mod policy;
 mod stats;
 mod store;

@@ -1,0 +1,266 @@
+//! Reads entries, and judges everything about them that does not depend on the caller's type.
+
+use std::time::{Duration, Instant};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
+
+use super::{Engine, Query};
+use crate::entry::Entry;
+use crate::error::Error;
+use crate::local::Stamp;
+use crate::policy::{FOREVER, Policy};
+use crate::store::{Name, Record, Rejected};
+
+pub(crate) type Lookups = SmallVec<[Lookup; 1]>;
+
+pub(crate) enum Lookup {
+    Fresh(Found),
+    /// Past its `ttl`, and within the reader's `stale`.
+    Stale(Found),
+    Missed(Miss),
+}
+
+pub(crate) struct Found {
+    pub(crate) entry: Entry,
+    /// What a local copy of it must respect. `None` if none may be made.
+    pub(crate) keep: Option<(Stamp, Instant)>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Miss {
+    Seen(Rejected),
+    /// The store cannot be used for this key: it failed, the key is foreign, or this process has
+    /// an eviction of it that is still undelivered.
+    Blind(Option<Error>),
+}
+
+/// When a command was sent, which is the latest that its reply is sure to be true for.
+#[derive(Clone, Copy)]
+pub(super) struct Sent(pub(super) Option<(Stamp, Instant)>);
+
+/// Tag versions as they were read. A tag that is not here was not asked for.
+type Versions = HashMap<SmolStr, Result<Option<Record>, Miss>>;
+
+impl Miss {
+    pub(crate) fn of(entry: &Entry) -> Self {
+        Self::Seen(Rejected::entry(entry.bytes(), None))
+    }
+
+    pub(crate) fn of_any() -> Self {
+        Self::Seen(Rejected::Everything)
+    }
+
+    pub(crate) fn of_stale(entry: &Entry) -> Self {
+        Self::Seen(Rejected::entry(entry.bytes(), Some(entry.stale())))
+    }
+}
+
+impl Engine {
+    /// One round trip, unless an entry has a tag or a stale window that its reader does not.
+    pub(crate) async fn lookup(&self, queries: &[&Query]) -> Lookups {
+        let mut timed = queries
+            .iter()
+            .any(|query| query.policy.needs_remaining_life());
+        loop {
+            let sent = self.sending(queries);
+            // Asked before sending: afterwards, the eviction may have gone out behind the read.
+            let blocked: SmallVec<[bool; 1]> =
+                queries.iter().map(|query| self.is_blocked(query)).collect();
+            let names = names_of(queries);
+            let mut replies = self.store.lookup(&names, timed).await.into_iter();
+            let mut records = SmallVec::<[_; 1]>::new();
+            for ((query, blocked), reply) in queries.iter().zip(blocked).zip(&mut replies) {
+                records.push(match reply {
+                    Err(error) => Err(self.blind(query, error)),
+                    Ok(_) if blocked => Err(self.blocked(query)),
+                    Ok(record) => parse(query, record),
+                });
+            }
+            let lacks_life =
+                |(entry, life): &(Entry, Option<_>)| life.is_none() && !entry.stale().is_zero();
+            if !timed && records.iter().flatten().any(lacks_life) {
+                timed = true;
+                continue;
+            }
+            let tags = names[queries.len()..].iter().map(|tag| tag.text().clone());
+            let versions = tags
+                .zip(replies.map(|reply| reply.map_err(|error| Miss::Blind(Some(error)))))
+                .collect();
+            return self.judge(queries, records, versions, sent).await;
+        }
+    }
+
+    /// Judges entries that came with a reply to something else, like those of any lookup.
+    pub(super) async fn examine(
+        &self,
+        queries: &[&Query],
+        records: Vec<Record>,
+        sent: Sent,
+    ) -> Lookups {
+        let records = queries
+            .iter()
+            .zip(records)
+            .map(|(query, record)| parse(query, Some(record)));
+        self.judge(queries, records.collect(), Versions::default(), sent)
+            .await
+    }
+
+    pub(super) fn sending(&self, queries: &[&Query]) -> Sent {
+        let local = queries.iter().any(|query| query.policy.local);
+        Sent(local.then(|| (self.copies().stamp(), Instant::now())))
+    }
+
+    pub(super) fn is_blocked(&self, query: &Query) -> bool {
+        let tags = query
+            .policy
+            .tags
+            .iter()
+            .map(|tag| Name::Tag(tag.text().clone()));
+        !self.backlog.is_empty()
+            && self
+                .backlog
+                .holds_any(tags.chain([Name::Entry(query.key.text().clone())]))
+    }
+
+    pub(super) fn blocked(&self, query: &Query) -> Miss {
+        tracing::debug!(key = %query.key, "miss: an eviction of the key or its tag is still queued");
+        Miss::Blind(None)
+    }
+
+    pub(super) fn blind(&self, query: &Query, error: Error) -> Miss {
+        self.report_failure(&query.key, &error);
+        Miss::Blind(Some(error))
+    }
+
+    async fn judge(
+        &self,
+        queries: &[&Query],
+        records: SmallVec<[Parsed; 1]>,
+        mut versions: Versions,
+        sent: Sent,
+    ) -> Lookups {
+        let tags = records.iter().flatten().flat_map(|(entry, _)| entry.tags());
+        let unread = Vec::from_iter(
+            tags.filter(|(tag, _)| !versions.contains_key(*tag))
+                .map(|(tag, _)| Name::Tag(tag.into())),
+        );
+        if !unread.is_empty() {
+            Box::pin(self.read_versions(unread, &mut versions)).await;
+        }
+        let judge = |(query, record): (&&Query, Parsed)| {
+            let (entry, life) = record?;
+            self.check_tags(query, &entry, &versions)?;
+            check_age(query, entry, life, sent)
+        };
+        queries
+            .iter()
+            .zip(records)
+            .map(judge)
+            .map(|lookup| lookup.unwrap_or_else(Lookup::Missed))
+            .collect()
+    }
+
+    async fn read_versions(&self, mut tags: Vec<Name>, versions: &mut Versions) {
+        tags.retain(|tag| {
+            versions
+                .insert(tag.text().clone(), Err(Miss::Blind(None)))
+                .is_none()
+        });
+        tags.retain(|tag| !self.backlog.holds_any([tag.clone()]));
+        for (tag, reply) in tags.iter().zip(self.store.lookup(&tags, false).await) {
+            versions.insert(
+                tag.text().clone(),
+                reply.map_err(|error| Miss::Blind(Some(error))),
+            );
+        }
+    }
+
+    fn check_tags(&self, query: &Query, entry: &Entry, versions: &Versions) -> Result<(), Miss> {
+        entry.tags().try_for_each(|(tag, version)| match versions.get(tag) {
+            Some(Ok(Some(current))) if current.is_version(version) => Ok(()),
+            Some(Err(Miss::Blind(Some(error)))) => Err(self.blind(query, error.clone())),
+            Some(Err(_)) => Err(self.blocked(query)),
+            _ => {
+                tracing::debug!(key = %query.key, tag, "miss: a tag of the entry was evicted or has expired");
+                Err(Miss::of(entry))
+            }
+        })
+    }
+}
+
+type Parsed = Result<(Entry, Option<Duration>), Miss>;
+
+/// The entries, then each distinct tag.
+fn names_of(queries: &[&Query]) -> SmallVec<[Name; 2]> {
+    let mut tags = SmallVec::<[&SmolStr; 2]>::from_iter(
+        queries
+            .iter()
+            .flat_map(|query| &query.policy.tags)
+            .map(|tag| tag.text()),
+    );
+    tags.sort_unstable();
+    tags.dedup();
+    let entries = queries
+        .iter()
+        .map(|query| Name::Entry(query.key.text().clone()));
+    entries
+        .chain(tags.into_iter().cloned().map(Name::Tag))
+        .collect()
+}
+
+fn parse(Query { key, policy }: &Query, record: Option<Record>) -> Parsed {
+    let Some(Record { bytes, life }) = record else {
+        tracing::debug!(%key, "miss: there is no entry");
+        return Err(Miss::Seen(Rejected::Nothing));
+    };
+    let entry = Entry::parse(bytes).map_err(|bytes| {
+        tracing::debug!(%key, "miss: the key holds a damaged entry, or one of a format that this build lacks");
+        Miss::Seen(Rejected::entry(&bytes, None))
+    })?;
+    if let Some(reason) = mismatch(policy, &entry) {
+        tracing::debug!(%key, "miss: {reason}");
+        return Err(Miss::of(&entry));
+    }
+    Ok((entry, life))
+}
+
+/// Why an entry was not written for a reader with this policy.
+pub(super) fn mismatch(policy: &Policy, entry: &Entry) -> Option<&'static str> {
+    if entry.version() != policy.version {
+        return Some("the entry has another `version`");
+    }
+    let has_tags = policy
+        .tags
+        .iter()
+        .all(|own| entry.tags().any(|(tag, _)| tag == own.text()));
+    (!has_tags).then_some("the entry lacks one of this reader's tags")
+}
+
+fn check_age(
+    query: &Query,
+    entry: Entry,
+    life: Option<Duration>,
+    Sent(sent): Sent,
+) -> Result<Lookup, Miss> {
+    let life = life.map(|life| life.min(2 * FOREVER));
+    let overdue = life
+        .and_then(|life| entry.stale().checked_sub(life))
+        .filter(|_| !entry.stale().is_zero());
+    match overdue {
+        None => {
+            let keep = sent
+                .zip(life)
+                .map(|((stamp, at), life)| (stamp, at + (life - entry.stale())));
+            Ok(Lookup::Fresh(Found { entry, keep }))
+        }
+        Some(overdue) if overdue < query.policy.stale => {
+            Ok(Lookup::Stale(Found { entry, keep: None }))
+        }
+        Some(_) => {
+            tracing::debug!(key = %query.key, "miss: the entry is past its `ttl`");
+            Err(Miss::of_stale(&entry))
+        }
+    }
+}
