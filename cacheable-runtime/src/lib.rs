@@ -1,6 +1,54 @@
-//! Safe Redis caching for async functions.
+//! Safe Redis caching for async functions, in one line.
+//!
+//! ```
+//! use cacheable_runtime::{Cache, cache_evict, cacheable};
+//! # #[derive(serde::Serialize, serde::Deserialize)] struct User;
+//! # struct Db; type DbError = std::io::Error;
+//! # impl Db {
+//! #     async fn user(&self, _: u64) -> Result<Option<User>, DbError> { Ok(None) }
+//! #     async fn rename(&self, _: u64, _: &str) -> Result<(), DbError> { Ok(()) }
+//! # }
+//!
+//! #[cacheable(key = "user:<id>", ttl = 300, lock = true)]
+//! async fn find_user(db: &Db, id: u64) -> Result<Option<User>, DbError> {
+//!     db.user(id).await
+//! }
+//!
+//! #[cache_evict(key = "user:<id>")]
+//! async fn rename_user(db: &Db, id: u64, name: &str) -> Result<(), DbError> {
+//!     db.rename(id, name).await
+//! }
+//!
+//! # fn start() -> Result<(), cacheable_runtime::Error> {
+//! // Once, at start-up. It reads CACHEABLE_URL, such as redis://127.0.0.1/.
+//! Cache::from_env()?.install()?;
+//! # Ok(()) }
+//! ```
+//!
+//! However many callers in however many processes miss a key, its body runs once. A call that starts
+//! after an eviction has returned never gets the old value. When Redis is down, calls get the body's
+//! result.
+//!
+//! | To | Use |
+//! |---|---|
+//! | cache a function, with every option | [`cacheable`](macro@cacheable) |
+//! | follow a write | [`cache_evict`], [`cache_put`], [`in_transaction`] |
+//! | connect, test, or cache by hand | [`Cache`], [`CacheBuilder`], [`Policy`], [`key!`] |
+//! | see what happens | [`Stats`], and `RUST_LOG=cacheable_runtime=debug` with a `tracing` subscriber |
+//!
+//! No cargo feature is on by default.
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `tls` | `rediss://`, with rustls |
+//! | `sentinel` | `redis+sentinel://` |
+//! | `cluster` | `redis+cluster://` |
+//! | `bincode` | `codec = "bincode"` |
+//! | `metrics` | the counters of [`Stats`], and load and wait times, through the `metrics` facade |
 
 mod background;
+mod cache;
+mod call;
 mod engine;
 mod entry;
 mod error;
@@ -11,4 +59,87 @@ mod stats;
 mod store;
 mod walk;
 
-pub use error::ErrorKind;
+pub use cache::{Cache, CacheBuilder};
+pub use call::transaction::in_transaction;
+pub use error::{Error, ErrorKind};
+pub use key::Key;
+pub use policy::{Codec, Policy};
+pub use stats::Stats;
+
+#[doc = include_str!("attributes/cache_evict.md")]
+pub use cacheable_macros::cache_evict;
+#[doc = include_str!("attributes/cache_put.md")]
+pub use cacheable_macros::cache_put;
+#[doc = include_str!("attributes/cacheable.md")]
+pub use cacheable_macros::cacheable;
+
+/// Renders a [`Key`] from a template and the variables in scope.
+///
+/// The template is written as for [`cacheable`](macro@cacheable), and checked at compile time.
+/// Readers and writers can share one definition through a function that returns the key.
+///
+/// ```
+/// use cacheable_runtime::{Key, key};
+///
+/// fn user_key(tenant: &str, id: u64) -> Key {
+///     key!("user:<tenant>:<id>")
+/// }
+///
+/// assert_eq!(user_key("a:b", 42).to_string(), "user:a%3Ab:42");
+/// ```
+#[macro_export]
+macro_rules! key {
+    ($($template:tt)*) => {
+        $crate::__private::key!($crate, $($template)*)
+    };
+}
+
+/// For generated code only. It changes without notice.
+#[doc(hidden)]
+pub mod __private {
+    pub use std::time::Duration;
+
+    pub use cacheable_macros::key;
+
+    pub use crate::__bincode as bincode;
+    pub use crate::cache::ambient::{current, handle};
+    pub use crate::call::Target;
+    pub use crate::call::batch::{Batch, batch};
+    pub use crate::call::context::Handle;
+    pub use crate::call::convert::{duration, jitter_share, to_key, ttl_by_value};
+    pub use crate::call::evict::{Eviction, evict};
+    pub use crate::call::form::Returns;
+    pub use crate::call::patience::Block;
+    pub use crate::call::put::{put, put_by_result};
+    pub use crate::call::read::{read, spawn};
+    pub use crate::call::rules::Rules;
+    pub use crate::key::KeyWriter;
+    pub use crate::policy::{Codec, Policy};
+
+    pub mod probes {
+        pub use crate::call::form::{
+            Fallible as _, FallibleOptional as _, Optional as _, Plain as _,
+        };
+        pub use crate::call::patience::{OtherResult as _, SendResult as _};
+    }
+
+    #[cfg(feature = "bincode")]
+    #[doc(hidden)]
+    #[macro_export]
+    macro_rules! __bincode {
+        () => {
+            $crate::Codec::Bincode
+        };
+    }
+
+    #[cfg(not(feature = "bincode"))]
+    #[doc(hidden)]
+    #[macro_export]
+    macro_rules! __bincode {
+        () => {
+            ::core::compile_error!(
+                "`codec = \"bincode\"` needs the cargo feature `bincode` of cacheable-runtime"
+            )
+        };
+    }
+}

@@ -1,0 +1,162 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use crate::engine::{Engine, Limits};
+use crate::error::Error;
+use crate::policy::FOREVER;
+use crate::store::{Location, MemoryStore, RedisStore, Store};
+
+/// Settings for a [`Cache`]. Start with [`Cache::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct CacheBuilder {
+    url: String,
+    namespace: String,
+    timeout: Duration,
+    limits: Limits,
+}
+
+impl CacheBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            url: "memory://".to_owned(),
+            namespace: String::new(),
+            timeout: Duration::from_millis(500),
+            limits: Limits {
+                lease: Duration::from_secs(3),
+                takeover_after: Duration::from_secs(30),
+                max_value_size: 16 << 20,
+                memory_limit: 64 << 20,
+            },
+        }
+    }
+
+    /// Where entries are kept. The default is `memory://`.
+    ///
+    /// | URL | Store | Cargo feature |
+    /// |---|---|---|
+    /// | `memory://` | embedded in this process | |
+    /// | `none://` | none: every call runs its body | |
+    /// | `redis://user:password@host:6379/0` | one server: Redis 6.2 or later, or Valkey | |
+    /// | `redis+unix:///run/redis.sock?db=0&user=…&pass=…` | the same, over a Unix socket | |
+    /// | `redis+sentinel://user:password@host:26379,host:26379/master-name/0` | the master that Sentinel names | `sentinel` |
+    /// | `redis+cluster://user:password@host:6379,host:6379` | Redis Cluster | `cluster` |
+    /// | `rediss://`, `rediss+sentinel://`, `rediss+cluster://` | the same over TLS | `tls` |
+    ///
+    /// TLS trusts the system's roots, or only those in `?ca=/path/to/ca.pem`. Sentinels are offered
+    /// the master's login, unless `?sentinel_user=…&sentinel_pass=…` gives them their own.
+    pub fn url(mut self, url: impl AsRef<str>) -> Self {
+        url.as_ref().clone_into(&mut self.url);
+        self
+    }
+
+    /// Starts every key and channel, so that `user:42` becomes `shop:user:42`.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        namespace
+            .trim()
+            .trim_end_matches(':')
+            .clone_into(&mut self.namespace);
+        self
+    }
+
+    /// The limit on one Redis operation, connecting included. The default is 500 ms.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(FOREVER);
+        self
+    }
+
+    /// The life of a lock between renewals, which is the longest that a dead process blocks a key.
+    /// The default is 3 s.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.limits.lease = lease.min(FOREVER);
+        self
+    }
+
+    /// A load this old is presumed hung, and one caller per process loads beside it. The default is
+    /// 30 s.
+    pub fn takeover_after(mut self, age: Duration) -> Self {
+        self.limits.takeover_after = age.min(FOREVER);
+        self
+    }
+
+    /// A value that encodes to more bytes is returned but not stored, with a warning. The default is
+    /// 16 MiB.
+    pub fn max_value_size(mut self, bytes: usize) -> Self {
+        self.limits.max_value_size = bytes;
+        self
+    }
+
+    /// The bound on the embedded store, and also the bound on local copies. The default is 64 MiB.
+    pub fn memory_limit(mut self, bytes: usize) -> Self {
+        self.limits.memory_limit = bytes;
+        self
+    }
+
+    /// Builds the cache. This needs no runtime, and connects to nothing yet.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::Config`](crate::ErrorKind::Config) if a setting is wrong.
+    pub fn build(self) -> Result<Cache, Error> {
+        self.validate()?;
+        Ok(match Location::parse(&self.url)? {
+            Location::Nowhere => Cache::disabled(),
+            Location::Memory => self.in_memory(),
+            Location::Redis(url) => self.on(RedisStore::new(
+                *url,
+                &self.namespace,
+                self.timeout,
+                self.limits.lease,
+            )?),
+        })
+    }
+
+    pub(super) fn in_memory(&self) -> Cache {
+        self.on(MemoryStore::new(
+            self.limits.memory_limit,
+            self.limits.lease,
+        ))
+    }
+
+    fn on(&self, store: impl Store + 'static) -> Cache {
+        Cache {
+            engine: Some(Arc::new(Engine::new(Box::new(store), self.limits))),
+        }
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        let is_forbidden = |c: &char| matches!(c, '{' | '}') || c.is_whitespace() || c.is_control();
+        if let Some(c) = self.namespace.chars().find(is_forbidden) {
+            return Err(Error::config(format_args!(
+                "invalid cache namespace: it holds {c:?}; leave out braces, white space and control characters"
+            )));
+        }
+        let durations = [
+            ("timeout", self.timeout),
+            ("lease", self.limits.lease),
+            ("takeover_after", self.limits.takeover_after),
+        ];
+        match durations
+            .iter()
+            .find(|(_, duration)| duration.as_millis() == 0)
+        {
+            Some((name, _)) => Err(Error::config(format_args!(
+                "invalid cache setting: `{name}` must be at least 1 ms"
+            ))),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Leaves out the URL, which may hold a password.
+impl fmt::Debug for CacheBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CacheBuilder")
+            .field("namespace", &self.namespace)
+            .field("timeout", &self.timeout)
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

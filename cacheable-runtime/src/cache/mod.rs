@@ -1,0 +1,204 @@
+pub(crate) mod ambient;
+mod builder;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::call::form::Form;
+use crate::call::patience::Await;
+use crate::call::rules::Rules;
+use crate::call::transaction::Write;
+use crate::call::{Target, put, read};
+use crate::engine::{Engine, Victim};
+use crate::error::Error;
+use crate::key::Key;
+use crate::policy::Policy;
+use crate::stats::Stats;
+pub use builder::CacheBuilder;
+
+/// A cheap, cloneable handle to a store.
+///
+/// Clones are the same cache. Two that were built apart share nothing but their Redis, just as two
+/// processes do.
+///
+/// ```
+/// use std::time::Duration;
+/// use cacheable_runtime::{Cache, Policy, key};
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let cache = Cache::memory();
+/// let (id, policy) = (42, Policy::ttl(Duration::from_secs(300)));
+///
+/// let load = || async { Ok::<_, std::io::Error>("Ada".to_owned()) };
+/// assert_eq!(cache.get_or_load(key!("name:<id>"), policy, load).await?, "Ada");
+/// assert_eq!(cache.get::<String>(key!("name:<id>")).await?.as_deref(), Some("Ada"));
+///
+/// cache.evict(key!("name:<id>")).await;
+/// assert_eq!(cache.get::<String>(key!("name:<id>")).await?, None);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Cache {
+    /// `None` when caching is off.
+    engine: Option<Arc<Engine>>,
+}
+
+impl Cache {
+    /// Starts the settings for a cache.
+    ///
+    /// ```
+    /// # use cacheable_runtime::Cache;
+    /// let cache = Cache::builder().url("redis://127.0.0.1/").namespace("shop").build()?;
+    /// # Ok::<_, cacheable_runtime::Error>(())
+    /// ```
+    pub fn builder() -> CacheBuilder {
+        CacheBuilder::new()
+    }
+
+    /// A new embedded store, private to this cache and its clones.
+    #[must_use]
+    pub fn memory() -> Self {
+        Self::builder().in_memory()
+    }
+
+    /// A cache that stores nothing: every call runs its body.
+    #[must_use]
+    pub fn disabled() -> Self {
+        Self { engine: None }
+    }
+
+    /// Does what [`cacheable`](macro@crate::cacheable) does, for one call, on the same entries.
+    ///
+    /// If `T` is an `Option`, `None` is cached as an absence. The future is `Send` if `load`, `T`
+    /// and `E` are.
+    ///
+    /// # Errors
+    ///
+    /// Only those of `load`. They are never stored.
+    pub async fn get_or_load<T, E, F>(
+        &self,
+        key: impl Into<Key>,
+        policy: Policy,
+        load: impl FnOnce() -> F,
+    ) -> Result<T, E>
+    where
+        T: Serialize + DeserializeOwned,
+        F: Future<Output = Result<T, E>>,
+    {
+        read::read(
+            Some(self.target(key, policy)),
+            Rules::new(Form::fallible()),
+            Await,
+            load,
+        )
+        .await
+    }
+
+    /// The value under `key`, if it is fresh and has no `version`. It never loads or waits.
+    ///
+    /// A cached absence is `None` too, unless `T` is itself an `Option`. Inside
+    /// [`in_transaction`](crate::in_transaction) there is never a value.
+    ///
+    /// # Errors
+    ///
+    /// If Redis is unavailable or refuses the lookup.
+    pub async fn get<T: Serialize + DeserializeOwned>(
+        &self,
+        key: impl Into<Key>,
+    ) -> Result<Option<T>, Error> {
+        read::get(self.target(key, Policy::ttl(Duration::ZERO))).await
+    }
+
+    /// Stores `value`, and voids any load of `key` that is under way. If it cannot store, it evicts.
+    ///
+    /// Two of these can land in either order. [`cache_put`](macro@crate::cache_put) sees the write
+    /// begin, and so has no such limit.
+    pub async fn put<T: Serialize + DeserializeOwned>(
+        &self,
+        key: impl Into<Key>,
+        value: &T,
+        policy: Policy,
+    ) {
+        put::put_value(self.target(key, policy), value).await;
+    }
+
+    /// Deletes the entry under `key`, and voids any load of it that is under way.
+    ///
+    /// It never fails. What Redis does not acknowledge is queued and sent again, and until then this
+    /// process does not use the entry.
+    pub async fn evict(&self, key: impl Into<Key>) {
+        self.evict_now(vec![Victim::Entry(key.into())]).await;
+    }
+
+    /// [Evicts](Self::evict) several keys together. List an entry before those that are built from it.
+    pub async fn evict_all(&self, keys: impl IntoIterator<Item = impl Into<Key>>) {
+        let victims = keys
+            .into_iter()
+            .map(|key| Victim::Entry(key.into()))
+            .collect();
+        self.evict_now(victims).await;
+    }
+
+    /// [Evicts](Self::evict) every entry that has `tag`, at the same cost however many there are.
+    pub async fn evict_tag(&self, tag: impl Into<Key>) {
+        self.evict_now(vec![Victim::Tag(tag.into())]).await;
+    }
+
+    /// Delivers every queued eviction and unlock. Call it before the process exits.
+    ///
+    /// It does not wait for a second eviction that is not yet due, such as one of `again_after`.
+    ///
+    /// # Errors
+    ///
+    /// If Redis did not take them all. The rest stay queued.
+    pub async fn flush(&self) -> Result<(), Error> {
+        match &self.engine {
+            Some(engine) => engine.flush().await,
+            None => Ok(()),
+        }
+    }
+
+    /// Asks the store whether it can be used; on a cluster, every master.
+    ///
+    /// # Errors
+    ///
+    /// With the reason, if it cannot.
+    pub async fn ping(&self) -> Result<(), Error> {
+        match &self.engine {
+            Some(engine) => engine.ping().await,
+            None => Ok(()),
+        }
+    }
+
+    /// The counters so far.
+    #[must_use]
+    pub fn stats(&self) -> Stats {
+        self.engine
+            .as_ref()
+            .map(|engine| engine.counters.snapshot())
+            .unwrap_or_default()
+    }
+
+    fn target(&self, key: impl Into<Key>, policy: Policy) -> Target {
+        Target::new(ambient::handle(self), key.into(), policy)
+    }
+
+    async fn evict_now(&self, victims: Vec<Victim>) {
+        if let Some(engine) = &self.engine {
+            Write::begin(engine, victims, None).finish().await;
+        }
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let limits = self.engine.as_ref().map(|engine| engine.limits);
+        f.debug_struct("Cache")
+            .field("limits", &limits)
+            .finish_non_exhaustive()
+    }
+}

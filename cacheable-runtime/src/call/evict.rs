@@ -1,0 +1,121 @@
+//! `#[cache_evict]`.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use super::boxed;
+use super::context::Handle;
+use super::form::Form;
+use super::patience::{Patience, block_on};
+use super::transaction::Write;
+use crate::engine::Victim;
+use crate::key::Key;
+
+/// What to evict around a function whose value is a `T`, in the order written.
+#[must_use]
+pub struct Eviction<'a, T> {
+    cache: Handle,
+    known: Vec<Victim>,
+    /// Each with the number of known victims that come before it.
+    from_result: Vec<(usize, FromResult<'a, T>)>,
+    always: bool,
+    again_after: Option<Duration>,
+}
+
+type FromResult<'a, T> = Box<dyn FnOnce(&T) -> Victim + Send + 'a>;
+
+impl<'a, T> Eviction<'a, T> {
+    pub fn new<R>(cache: Handle, _: Form<R, T>) -> Self {
+        Self {
+            cache,
+            known: Vec::new(),
+            from_result: Vec::new(),
+            always: false,
+            again_after: None,
+        }
+    }
+
+    pub fn key(self, key: Key) -> Self {
+        self.keys([key])
+    }
+
+    pub fn tag(self, tag: Key) -> Self {
+        self.tags([tag])
+    }
+
+    pub fn keys(mut self, keys: impl IntoIterator<Item = Key>) -> Self {
+        self.known.extend(keys.into_iter().map(Victim::Entry));
+        self
+    }
+
+    pub fn tags(mut self, tags: impl IntoIterator<Item = Key>) -> Self {
+        self.known.extend(tags.into_iter().map(Victim::Tag));
+        self
+    }
+
+    pub fn key_from(mut self, key: impl FnOnce(&T) -> Key + Send + 'a) -> Self {
+        self.from_result.push((
+            self.known.len(),
+            Box::new(|value| Victim::Entry(key(value))),
+        ));
+        self
+    }
+
+    pub fn tag_from(mut self, tag: impl FnOnce(&T) -> Key + Send + 'a) -> Self {
+        self.from_result
+            .push((self.known.len(), Box::new(|value| Victim::Tag(tag(value)))));
+        self
+    }
+
+    pub fn always(mut self, always: bool) -> Self {
+        self.always = always;
+        self
+    }
+
+    pub fn again_after(mut self, delay: Duration) -> Self {
+        self.again_after = Some(delay);
+        self
+    }
+}
+
+pub fn evict<R, T, P: Patience<R>, F: Future<Output = R>>(
+    eviction: Option<Eviction<'_, T>>,
+    form: Form<R, T>,
+    _: P,
+    body: impl FnOnce() -> F,
+) -> Pin<Box<impl Future<Output = R>>> {
+    Box::pin(async move {
+        let Some(Eviction {
+            cache: Handle(Some(engine)),
+            known,
+            from_result,
+            always,
+            again_after,
+        }) = eviction
+        else {
+            return boxed(body).await;
+        };
+        let mut write = Write::begin(&engine, known, again_after);
+        let outcome = match (form.split)(boxed(body).await) {
+            Ok(answer) => Ok(answer),
+            Err(error) if !always => {
+                write.dismiss();
+                return error;
+            }
+            Err(error) => match P::park(error) {
+                Ok(parked) => Err(parked),
+                Err(error) => {
+                    block_on(write.finish());
+                    return error;
+                }
+            },
+        };
+        if let Ok(Some(value)) = &outcome {
+            for (at, victim) in from_result.into_iter().rev() {
+                write.victims.insert(at, victim(value));
+            }
+        }
+        write.finish().await;
+        outcome.map_or_else(P::resume, |answer| form.join(answer))
+    })
+}

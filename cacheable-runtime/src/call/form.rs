@@ -1,0 +1,100 @@
+//! Tells the four return forms apart by type, so that aliases work.
+//!
+//! `(&&&&Returns::<R>::new()).form()` finds the impl with the most references that fits `R`. The
+//! impls carry no bounds, or a value without serde would fall through to the wrong one in silence.
+
+use std::marker::PhantomData;
+
+/// How a function that returns `R` wraps its value `T`.
+pub struct Form<R, T> {
+    /// `Ok(None)` is an absence, and `Err` a result that is not cached.
+    pub(super) split: fn(R) -> Result<Option<T>, R>,
+    pub(super) present: fn(T) -> R,
+    pub(super) absent: Option<fn() -> R>,
+}
+
+impl<R, T> Clone for Form<R, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<R, T> Copy for Form<R, T> {}
+
+impl<R, T> Form<R, T> {
+    /// The reverse of a successful split. Only a form that has an absence ever splits into one.
+    pub(super) fn join(self, answer: Option<T>) -> R {
+        match (answer, self.absent) {
+            (Some(value), _) => (self.present)(value),
+            (None, Some(absent)) => absent(),
+            (None, None) => unreachable!("an absence for a return type that has none"),
+        }
+    }
+}
+
+impl<T> Form<T, T> {
+    pub(crate) fn plain() -> Self {
+        Self {
+            split: |value| Ok(Some(value)),
+            present: |value| value,
+            absent: None,
+        }
+    }
+}
+
+impl<T, E> Form<Result<T, E>, T> {
+    pub(crate) fn fallible() -> Self {
+        Self {
+            split: |result| result.map(Some).map_err(Err),
+            present: Ok,
+            absent: None,
+        }
+    }
+}
+
+pub struct Returns<R>(PhantomData<fn() -> R>);
+
+impl<R> Returns<R> {
+    #[expect(clippy::new_without_default, reason = "only generated code makes one")]
+    #[must_use]
+    pub const fn new() -> Self {
+        Self(PhantomData)
+    }
+}
+
+pub trait FallibleOptional<T, E> {
+    fn form(&self) -> Form<Result<Option<T>, E>, T> {
+        Form {
+            split: |result| result.map_err(Err),
+            present: |value| Ok(Some(value)),
+            absent: Some(|| Ok(None)),
+        }
+    }
+}
+
+pub trait Fallible<T, E> {
+    fn form(&self) -> Form<Result<T, E>, T> {
+        Form::fallible()
+    }
+}
+
+pub trait Optional<T> {
+    fn form(&self) -> Form<Option<T>, T> {
+        Form {
+            split: Ok,
+            present: Some,
+            absent: Some(|| None),
+        }
+    }
+}
+
+pub trait Plain<T> {
+    fn form(&self) -> Form<T, T> {
+        Form::plain()
+    }
+}
+
+impl<T, E> FallibleOptional<T, E> for &&&Returns<Result<Option<T>, E>> {}
+impl<T, E> Fallible<T, E> for &&Returns<Result<T, E>> {}
+impl<T> Optional<T> for &Returns<Option<T>> {}
+impl<T> Plain<T> for Returns<T> {}

@@ -1,0 +1,313 @@
+//! The options that depend on the caller's types, and the steps that need them.
+
+use std::any::{Any, type_name};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::convert::IntoDuration;
+use super::form::Form;
+use super::{Target, context, transaction};
+use crate::engine::{Draft, Engine, Found, Problem, Query};
+use crate::entry::{Absence, Content, Encoding, Serde};
+use crate::error::Error;
+use crate::key::Key;
+use crate::local::{Label, LocalCopy};
+use crate::stats::Event;
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached, because it does not implement `Serialize` and `Deserialize`",
+    label = "a cached value is stored as bytes",
+    note = "add `#[derive(serde::Serialize, serde::Deserialize)]` to it, and let it own its data"
+)]
+pub trait Value: Serialize + DeserializeOwned {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize + DeserializeOwned> Value for T {}
+
+#[diagnostic::on_unimplemented(
+    message = "`local` needs a value that is `Clone + Send + Sync + 'static`, and `{Self}` is not",
+    label = "each hit clones the copy that this process keeps",
+    note = "add `#[derive(Clone)]` to it, return it in an `Arc`, or remove `local`"
+)]
+pub trait LocalValue: Clone + Send + Sync + 'static {}
+
+#[diagnostic::do_not_recommend]
+impl<T: Clone + Send + Sync + 'static> LocalValue for T {}
+
+/// A value, or `None` for an absence.
+pub(super) type Answer<T> = Option<T>;
+
+type OfValue<'a, T, O> = Option<Box<dyn Fn(&T) -> O + Send + 'a>>;
+pub(super) type Fallback<'a, R> = Box<dyn FnOnce(Error) -> R + Send + 'a>;
+
+/// For a function that returns `R` around values of type `T`. `W` says how; a batch has its own way.
+#[must_use]
+pub struct Rules<'a, R, T, W = Wrapping<'a, R, T>> {
+    wrapping: W,
+    serde: Serde<T>,
+    absence: Absence,
+    ttl: OfValue<'a, T, Duration>,
+    unless: OfValue<'a, T, bool>,
+    pub(super) on_timeout: Option<Fallback<'a, R>>,
+    pub(super) on_unavailable: Option<Fallback<'a, R>>,
+    local: Option<Local<T>>,
+}
+
+pub struct Wrapping<'a, R, T> {
+    form: Form<R, T>,
+    not_found: Option<Box<dyn NotFound<R> + Send + 'a>>,
+}
+
+trait NotFound<R> {
+    fn is(&self, result: &R) -> bool;
+    fn make(&self) -> R;
+}
+
+impl<T, E, Is: Fn(&E) -> bool, Make: Fn() -> E> NotFound<Result<T, E>> for (Is, Make) {
+    fn is(&self, result: &Result<T, E>) -> bool {
+        result.as_ref().is_err_and(&self.0)
+    }
+
+    fn make(&self) -> Result<T, E> {
+        Err(self.1())
+    }
+}
+
+struct Local<T> {
+    max_age: Duration,
+    copy: fn(Label, &Answer<T>) -> Arc<LocalCopy>,
+    read: fn(&(dyn Any + Send + Sync)) -> Option<Answer<T>>,
+}
+
+/// Why a successful result is not stored.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Unstored {
+    /// The row is gone, and absences are not cached.
+    Absent,
+    Other,
+}
+
+impl<'a, R, T> Rules<'a, R, T> {
+    #[inline]
+    pub fn new(form: Form<R, T>) -> Self
+    where
+        T: Value,
+    {
+        let absence = if form.absent.is_some() {
+            Absence::Outside
+        } else {
+            Absence::Hidden
+        };
+        Self::with(
+            Wrapping {
+                form,
+                not_found: None,
+            },
+            Serde::new(),
+            absence,
+        )
+    }
+
+    #[inline]
+    pub fn local(mut self, max_age: Duration) -> Self
+    where
+        T: LocalValue,
+    {
+        let copy = |label, answer: &Answer<T>| {
+            Arc::new(LocalCopy {
+                label,
+                value: answer.clone(),
+            }) as Arc<LocalCopy>
+        };
+        self.local = Some(Local {
+            max_age,
+            copy,
+            read: |copy| copy.downcast_ref().cloned(),
+        })
+        .filter(|_| !max_age.is_zero());
+        self
+    }
+
+    /// The whole of a local hit.
+    #[inline]
+    pub fn local_hit(&self, target: Option<&Target>) -> Option<R> {
+        let (local, Target { cache, query }) = (self.local.as_ref()?, target?);
+        let engine = cache
+            .0
+            .as_ref()
+            .filter(|_| !context::is_nested() && transaction::current().is_none())?;
+        let copy = engine
+            .copies()
+            .get(&query.key, &query.policy, local.max_age)?;
+        let answer = (local.read)(&copy.value)
+            .filter(|answer| answer.is_some() || self.absence == Absence::Outside)?;
+        count_hit(engine, &query.key, Event::LocalHit, copy.label.is_absence);
+        Some(self.join(answer))
+    }
+
+    pub(super) fn split(&self, result: R) -> Result<Answer<T>, R> {
+        match &self.wrapping.not_found {
+            Some(not_found) if not_found.is(&result) => Ok(None),
+            _ => (self.wrapping.form.split)(result),
+        }
+    }
+
+    pub(super) fn join(&self, answer: Answer<T>) -> R {
+        match (answer, &self.wrapping.not_found) {
+            (None, Some(not_found)) => not_found.make(),
+            (answer, _) => self.wrapping.form.join(answer),
+        }
+    }
+}
+
+impl<'a, T, E> Rules<'a, Result<T, E>, T> {
+    pub fn not_found(
+        mut self,
+        is: impl Fn(&E) -> bool + Send + 'a,
+        make: impl Fn() -> E + Send + 'a,
+    ) -> Self {
+        self.wrapping.not_found = Some(Box::new((is, make)));
+        self.absence = Absence::Outside;
+        self
+    }
+}
+
+impl<'a, R, T, W> Rules<'a, R, T, W> {
+    #[inline]
+    pub(super) fn with(wrapping: W, serde: Serde<T>, absence: Absence) -> Self {
+        Self {
+            wrapping,
+            serde,
+            absence,
+            ttl: None,
+            unless: None,
+            on_timeout: None,
+            on_unavailable: None,
+            local: None,
+        }
+    }
+
+    pub fn ttl<D: IntoDuration>(mut self, ttl: impl Fn(&T) -> D + Send + 'a) -> Self {
+        self.ttl = Some(Box::new(move |value| ttl(value).into_duration()));
+        self
+    }
+
+    pub fn unless(mut self, unless: impl Fn(&T) -> bool + Send + 'a) -> Self {
+        self.unless = Some(Box::new(unless));
+        self
+    }
+
+    pub fn on_timeout(mut self, fallback: impl FnOnce(Error) -> R + Send + 'a) -> Self {
+        self.on_timeout = Some(Box::new(fallback));
+        self
+    }
+
+    pub fn on_unavailable(mut self, fallback: impl FnOnce(Error) -> R + Send + 'a) -> Self {
+        self.on_unavailable = Some(Box::new(fallback));
+        self
+    }
+
+    pub(super) fn keeps_copies(&self) -> bool {
+        self.local.is_some()
+    }
+
+    /// Decodes an entry, and keeps a copy if it may.
+    pub(super) fn accept(&self, engine: &Engine, key: &Key, found: &Found) -> Option<Answer<T>> {
+        let Some(answer) = (self.serde.decode)(&found.entry, self.absence) else {
+            let reason = if found.entry.is_absence() {
+                "is an absence, which this function cannot return"
+            } else {
+                "was written for another type, or an older shape of this one"
+            };
+            tracing::debug!(%key, r#type = type_name::<T>(), "miss: the entry {reason}");
+            return None;
+        };
+        self.keep(engine, key, found, &answer);
+        Some(answer)
+    }
+
+    pub(super) fn keep(&self, engine: &Engine, key: &Key, found: &Found, answer: &Answer<T>) {
+        if let (Some(local), Some((stamp, fresh_until))) = (&self.local, found.keep) {
+            let footprint = answer.as_ref().map_or(size_of::<T>(), self.serde.footprint);
+            let label = Label::new(key, &found.entry, stamp, fresh_until, footprint);
+            engine.copies().keep(key, (local.copy)(label, answer));
+        }
+    }
+
+    /// Prepares `answer` for storing, and replaces it with what a reader will get.
+    pub(super) fn draft(
+        &self,
+        engine: &Engine,
+        query: &Query,
+        answer: &mut Answer<T>,
+    ) -> Result<Draft, Unstored> {
+        let Some(value) = answer else {
+            return draft_absence(query);
+        };
+        let (draft, copy) = self.encode(engine, query, value)?;
+        if copy.is_some() {
+            *answer = copy;
+        }
+        Ok(draft)
+    }
+
+    /// Gives the decoded copy too, unless `value` turns out to be an absence.
+    pub(super) fn encode(
+        &self,
+        engine: &Engine,
+        query: &Query,
+        value: &T,
+    ) -> Result<(Draft, Option<T>), Unstored> {
+        let Query { key, policy } = query;
+        let encoded = match (self.serde.encode)(value, policy.codec, self.absence) {
+            Ok(Encoding::Absence) => return Ok((draft_absence(query)?, None)),
+            Ok(Encoding::Failure) => return Err(skip(key, "it is an `Err`")),
+            Ok(Encoding::Value(content, copy)) => Ok((content, copy)),
+            Err(unfit) => Err(unfit),
+        };
+        if self.unless.as_ref().is_some_and(|unless| unless(value)) {
+            return Err(skip(key, "`unless` is true"));
+        }
+        let ttl = self.ttl.as_ref().map_or(policy.ttl, |ttl| ttl(value));
+        let limit = engine.limits.max_value_size;
+        match encoded {
+            _ if ttl.is_zero() => return Err(skip(key, "its `ttl` is zero")),
+            Ok((content, copy)) if content.len() <= limit => {
+                let draft = Draft { content, fresh: policy.jitter.shorten(ttl), stale: policy.stale };
+                return Ok((draft, Some(copy)));
+            }
+            Ok(_) => engine.report(key, Problem::TooLarge, format_args!("a value is returned but not cached: it is larger than `max_value_size`, {limit} bytes")),
+            Err(unfit) => engine.report(key, Problem::Unfit(type_name::<T>()), unfit.explain::<T>()),
+        }
+        Err(Unstored::Other)
+    }
+}
+
+fn draft_absence(Query { key, policy }: &Query) -> Result<Draft, Unstored> {
+    let ttl = policy.absence_ttl();
+    if ttl.is_zero() {
+        skip(key, "it is an absence, and `null_ttl` is zero");
+        return Err(Unstored::Absent);
+    }
+    Ok(Draft {
+        content: Content::default(),
+        fresh: policy.jitter.shorten(ttl),
+        stale: Duration::ZERO,
+    })
+}
+
+fn skip(key: &Key, reason: &str) -> Unstored {
+    tracing::debug!(%key, "not stored: {reason}");
+    Unstored::Other
+}
+
+pub(super) fn count_hit(engine: &Engine, key: &Key, source: Event, is_absence: bool) {
+    engine.counters.count(key, source);
+    if is_absence {
+        engine.counters.count(key, Event::AbsentHit);
+    }
+    tracing::trace!(%key, "hit");
+}

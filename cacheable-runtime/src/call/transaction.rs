@@ -1,0 +1,156 @@
+//! Evictions that belong to a write: when they are applied, and what happens if it is cut short.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::engine::{Engine, Owed, Victim};
+
+tokio::task_local! {
+    static TRANSACTION: Arc<Transaction>;
+}
+
+/// Runs `future`, which writes inside a database transaction and commits it.
+///
+/// Within it, cached functions run their bodies and store nothing, since they may see rows that
+/// are not committed. Evictions of every kind, and puts as evictions, are held back until the
+/// outermost `in_transaction` ends: by returning anything, by a panic or by being dropped.
+///
+/// It does not reach into a task that `future` spawns.
+///
+/// ```
+/// # use cacheable_runtime::{cache_evict, in_transaction};
+/// # struct Tx; impl Tx { async fn commit(self) -> std::io::Result<()> { Ok(()) } }
+/// #[cache_evict(key = "user:<id>")]
+/// async fn rename(tx: &mut Tx, id: u64, name: &str) -> std::io::Result<()> {
+///     // UPDATE users SET name = …
+/// #   Ok(())
+/// }
+///
+/// # async fn example(mut tx: Tx) -> std::io::Result<()> {
+/// in_transaction(async {
+///     rename(&mut tx, 42, "Ada").await?;
+///     tx.commit().await
+/// })
+/// .await // "user:42" is evicted here, after the commit
+/// # }
+/// ```
+pub async fn in_transaction<F: IntoFuture>(future: F) -> F::Output {
+    if current().is_some() {
+        return future.await;
+    }
+    let transaction = Arc::new(Transaction::default());
+    let output = TRANSACTION
+        .scope(transaction.clone(), future.into_future())
+        .await;
+    let writes = std::mem::take(&mut *transaction.0.lock());
+    // All are owed before the first is awaited, so that a cancellation loses none.
+    for owed in Vec::from_iter(merged(writes).into_iter().map(Write::owe)) {
+        owed.deliver().await;
+    }
+    output
+}
+
+#[derive(Default)]
+pub(super) struct Transaction(Mutex<Vec<Write>>);
+
+#[inline]
+pub(super) fn current() -> Option<Arc<Transaction>> {
+    TRANSACTION.try_with(Arc::clone).ok()
+}
+
+/// Joins neighbours, so that a transaction's evictions usually go in one command.
+fn merged(mut writes: Vec<Write>) -> Vec<Write> {
+    writes.dedup_by(|later, earlier| {
+        let is_alike =
+            Arc::ptr_eq(&later.engine, &earlier.engine) && later.again_after == earlier.again_after;
+        if is_alike {
+            earlier.victims.append(&mut later.victims);
+        }
+        is_alike
+    });
+    writes
+}
+
+/// What a write that is under way must evict.
+///
+/// If it is dropped, the write was cancelled or panicked, and its database commit may be in flight:
+///
+/// 1. The writer sends `COMMIT` and is dropped. Its key is evicted.
+/// 2. A reader loads the old row and stores it.
+/// 3. The commit lands.
+///
+/// So it evicts at once, and again one lease later.
+pub(crate) struct Write {
+    engine: Arc<Engine>,
+    pub(super) victims: Vec<Victim>,
+    again_after: Option<Duration>,
+    transaction: Option<Arc<Transaction>>,
+}
+
+impl Write {
+    pub(crate) fn begin(
+        engine: &Arc<Engine>,
+        victims: Vec<Victim>,
+        again_after: Option<Duration>,
+    ) -> Self {
+        Self {
+            engine: engine.clone(),
+            victims,
+            again_after,
+            transaction: current(),
+        }
+    }
+
+    /// The write is over: evicts now, or when its transaction ends.
+    pub(crate) fn finish(mut self) -> impl Future<Output = ()> + Send + 'static {
+        self.defer();
+        self.owe().deliver()
+    }
+
+    /// Nothing was written, or what was has been stored in the cache too.
+    pub(super) fn dismiss(mut self) {
+        self.victims.clear();
+    }
+
+    fn defer(&mut self) {
+        if let Some(transaction) = self.transaction.take() {
+            let victims = std::mem::take(&mut self.victims);
+            let write = Self {
+                engine: self.engine.clone(),
+                victims,
+                again_after: self.again_after,
+                transaction: None,
+            };
+            transaction.0.lock().push(write);
+        }
+    }
+
+    fn owe(mut self) -> Owed {
+        self.repeat(self.again_after);
+        self.engine.owe(std::mem::take(&mut self.victims))
+    }
+
+    fn repeat(&self, delay: Option<Duration>) {
+        if let Some(delay) = delay.filter(|_| !self.victims.is_empty()) {
+            self.engine.evict_after(delay, self.victims.clone());
+        }
+    }
+}
+
+impl Drop for Write {
+    fn drop(&mut self) {
+        if self.victims.is_empty() {
+            return;
+        }
+        self.defer();
+        let lease = self.engine.limits.lease;
+        self.repeat(Some(lease));
+        self.repeat(
+            self.again_after
+                .map(|again_after| lease.saturating_add(again_after)),
+        );
+        drop(self.engine.owe(std::mem::take(&mut self.victims)));
+    }
+}
