@@ -7,7 +7,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
-use url::{Host, Url};
+use url::{Host, Url, form_urlencoded};
 
 use crate::error::Error;
 
@@ -121,7 +121,11 @@ impl<'a> Parts<'a> {
             return Err(invalid(format_args!("it has a `#`; {ESCAPING}")));
         }
         let hosts = hosts.split(',').map(str::trim).collect();
-        let parameters = url.query_pairs().into_owned().collect();
+        // Only web forms write a space as `+`. In a password or a path it is a plus.
+        let query = url.query().unwrap_or_default().replace('+', "%2B");
+        let parameters = form_urlencoded::parse(query.as_bytes())
+            .into_owned()
+            .collect();
         Ok(Self {
             hosts,
             url,
