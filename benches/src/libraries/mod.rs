@@ -1,0 +1,93 @@
+//! The same function, cached by each contender in the way its documentation advises.
+
+pub mod by_hand;
+pub mod ours;
+pub mod peers;
+
+use std::sync::OnceLock;
+
+use anyhow::Result;
+use cacheable_runtime::Cache;
+use serde::{Deserialize, Serialize};
+
+use crate::origin::User;
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Library {
+    Ours,
+    OursLocal,
+    CachedRedis,
+    CachedMemory,
+    CachedSharded,
+    CachekitMinimal,
+    CachekitProduction,
+    Moka,
+    HandWritten,
+    SetnxRecipe,
+}
+
+impl Library {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ours | Self::OursLocal => "cacheable",
+            Self::CachedRedis | Self::CachedMemory => "cached",
+            Self::CachedSharded => "cached-sharded",
+            Self::CachekitMinimal | Self::CachekitProduction => "cachekit-rs",
+            Self::Moka => "moka",
+            Self::HandWritten => "hand-written",
+            Self::SetnxRecipe => "setnx-recipe",
+        }
+    }
+
+    /// Runs `workload` compiled for this library's function alone, so that no contender pays for
+    /// dynamic dispatch or for the size of another's future.
+    pub fn run<W: Workload>(self, workload: W) -> W::Output {
+        match self {
+            Self::Ours => workload.run(ours::find),
+            Self::OursLocal => workload.run(ours::find_local),
+            Self::CachedRedis => workload.run(peers::cached_redis),
+            Self::CachedMemory => workload.run(peers::cached_memory),
+            Self::CachedSharded => workload.run(peers::cached_sharded),
+            Self::CachekitMinimal => workload.run(peers::cachekit_minimal),
+            Self::CachekitProduction => workload.run(peers::cachekit_production),
+            Self::Moka => workload.run(peers::moka),
+            Self::HandWritten => workload.run(by_hand::get_or_set),
+            Self::SetnxRecipe => workload.run(by_hand::lock_and_sleep),
+        }
+    }
+}
+
+/// A way of calling a cached function.
+pub trait Workload {
+    type Output;
+
+    fn run(self, find: impl Find) -> Self::Output;
+}
+
+/// A cached `async fn(id) -> Result<User>`.
+pub trait Find: Copy + Send + Sync + 'static {
+    fn call(self, id: u64) -> impl Future<Output = Result<User>> + Send + 'static;
+}
+
+impl<F, Call> Find for F
+where
+    F: Fn(u64) -> Call + Copy + Send + Sync + 'static,
+    Call: Future<Output = Result<User>> + Send + 'static,
+{
+    fn call(self, id: u64) -> impl Future<Output = Result<User>> + Send + 'static {
+        self(id)
+    }
+}
+
+static REDIS_URL: OnceLock<String> = OnceLock::new();
+
+/// Points every library in this process at one server. Each connects when it is first called.
+pub fn use_redis(url: &str) -> Result<()> {
+    Cache::builder().url(url).build()?.install()?;
+    REDIS_URL.get_or_init(|| url.to_owned());
+    Ok(())
+}
+
+fn redis_url() -> &'static str {
+    REDIS_URL.get().expect("`use_redis` comes first")
+}

@@ -1,0 +1,32 @@
+//! This library, on the installed cache with its default settings.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use cacheable_runtime::cacheable;
+
+use crate::origin::{self, User};
+
+#[cacheable(key = "user:<id>", ttl = 3600)]
+pub async fn find(id: u64) -> Result<User> {
+    origin::load(id).await
+}
+
+#[cacheable(key = "local-user:<id>", ttl = 3600, local = true)]
+pub async fn find_local(id: u64) -> Result<User> {
+    origin::load(id).await
+}
+
+#[cacheable(key = "user:<id>", ttl = 3600, batch(id in ids))]
+pub async fn find_many(ids: &[u64]) -> Result<HashMap<u64, User>> {
+    let mut users = HashMap::new();
+    for &id in ids {
+        users.insert(id, origin::load(id).await?);
+    }
+    Ok(users)
+}
+
+#[cacheable(key = "document:<id>:<size>", ttl = 3600)]
+pub async fn find_document(id: u64, size: usize) -> String {
+    "x".repeat(size)
+}

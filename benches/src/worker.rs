@@ -1,0 +1,93 @@
+//! Child processes, for trials that need several processes or a fresh heap.
+//!
+//! A worker gets its job as an argument, and exchanges lines of JSON with its parent.
+
+use std::io::{BufRead, BufReader, Write, stdin};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::trials::growth::Growth;
+use crate::trials::stampede::Stampede;
+
+#[derive(Serialize, Deserialize)]
+pub enum Job {
+    Stampede(Stampede),
+    Growth(Growth),
+}
+
+/// The parent's end. Dropping it ends the process.
+pub struct Worker {
+    process: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+impl Worker {
+    pub fn spawn(job: Job, redis_url: &str) -> Result<Self> {
+        let mut process = Command::new(std::env::current_exe()?)
+            .args(["--worker", &serde_json::to_string(&(job, redis_url))?])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()?;
+        let input = process.stdin.take().context("stdin is piped")?;
+        let output = BufReader::new(process.stdout.take().context("stdout is piped")?);
+        Ok(Self {
+            process,
+            input,
+            output,
+        })
+    }
+
+    pub fn send(&mut self, message: impl Serialize) -> Result<()> {
+        write_line(&mut self.input, message)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&mut self) -> Result<T> {
+        read_line(&mut self.output)
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.process.kill().ok();
+        self.process.wait().ok();
+    }
+}
+
+/// The worker's end.
+pub struct Parent;
+
+impl Parent {
+    pub fn send(&self, message: impl Serialize) -> Result<()> {
+        write_line(std::io::stdout(), message)
+    }
+
+    pub fn receive<T: DeserializeOwned>(&self) -> Result<T> {
+        read_line(stdin().lock())
+    }
+}
+
+/// The `main` of a worker.
+pub fn serve(job: &str) -> Result<()> {
+    let (job, redis_url): (Job, String) = serde_json::from_str(job)?;
+    match job {
+        Job::Stampede(stampede) => stampede.take_part(&redis_url),
+        Job::Growth(growth) => Parent.send(growth.measure_here(&redis_url)?),
+    }
+}
+
+fn write_line(mut output: impl Write, message: impl Serialize) -> Result<()> {
+    Ok(writeln!(output, "{}", serde_json::to_string(&message)?)?)
+}
+
+fn read_line<T: DeserializeOwned>(mut input: impl BufRead) -> Result<T> {
+    let mut line = String::new();
+    ensure!(
+        input.read_line(&mut line)? > 0,
+        "the other process has ended"
+    );
+    Ok(serde_json::from_str(&line)?)
+}
