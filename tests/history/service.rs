@@ -1,0 +1,113 @@
+//! One function for each way to read and to write. All of them share the same entries.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cacheable_runtime::{Key, cache_evict, cache_put, cacheable, in_transaction, key};
+
+use crate::luck::{Failed, Luck};
+use crate::table::{Row, Table, group};
+
+/// Where a call's query goes, and what happens to it on the way.
+#[derive(Clone)]
+pub struct Db {
+    pub table: Arc<Table>,
+    pub luck: Luck,
+}
+
+impl Db {
+    async fn select(&self, id: usize) -> Result<Row, Failed> {
+        self.luck.query(|| self.table.select(id)).await
+    }
+
+    async fn update(&self, id: usize) -> Result<Row, Failed> {
+        self.luck.query(|| self.table.update(id)).await
+    }
+}
+
+fn tag(id: usize) -> Key {
+    let group = group(id);
+    key!("group:<group>")
+}
+
+/// Some versions expire at once, so that stale values are served and refreshed.
+fn life(row: &Row) -> Duration {
+    match row.version % 4 {
+        0 => Duration::from_millis(20),
+        _ => Duration::from_secs(3600),
+    }
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)])]
+pub async fn read(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], lock = false)]
+pub async fn read_unlocked(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], wait = "2ms")]
+pub async fn read_impatiently(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], local = true)]
+pub async fn read_local(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], spawn = true)]
+pub async fn read_spawned(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = |row| life(row), tags = [tag(id)], stale = "1h")]
+pub async fn read_stale(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = |row| life(row), tags = [tag(id)], stale = "1h", spawn = true)]
+pub async fn read_stale_spawned(db: Db, id: usize) -> Result<Row, Failed> {
+    db.select(id).await
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(*id)], batch(id in ids, by = |row| row.id))]
+pub async fn read_batch(db: Db, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
+    let select = || ids.iter().map(|id| db.table.select(*id)).collect();
+    db.luck.query(select).await
+}
+
+#[cache_evict(key = "row:<id>")]
+pub async fn write(db: Db, id: usize) -> Result<Row, Failed> {
+    db.update(id).await
+}
+
+#[cache_evict(tag = tag(id))]
+pub async fn write_by_tag(db: Db, id: usize) -> Result<Row, Failed> {
+    db.update(id).await
+}
+
+#[cache_put(key = "row:<id>", ttl = "1h", tags = [tag(id)])]
+pub async fn write_through(db: Db, id: usize) -> Result<Row, Failed> {
+    db.update(id).await
+}
+
+#[cache_evict(key = "row:<id>", batch(id in ids))]
+pub async fn write_batch(db: Db, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
+    let update = || ids.iter().map(|id| db.table.update(*id)).collect();
+    db.luck.query(update).await
+}
+
+#[cache_evict(key = "row:<id>")]
+async fn stage_write(id: usize) {}
+
+/// The evicting function returns before the row changes, as it does before a `COMMIT`.
+pub async fn write_in_transaction(db: Db, id: usize) -> Result<Row, Failed> {
+    in_transaction(async {
+        stage_write(id).await;
+        db.update(id).await
+    })
+    .await
+}

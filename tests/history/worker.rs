@@ -1,0 +1,194 @@
+//! A caller that makes random operations, and checks each read against the acknowledged writes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use cacheable_runtime::Cache;
+use fastrand::Rng;
+use test_support::eventually;
+
+use crate::luck::{Failed, Luck};
+use crate::service::{self, Db};
+use crate::table::{IDS, Row, Table};
+
+/// No operation comes near this, unless a key is stuck.
+const STUCK: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Network {
+    /// A write that has returned binds every process.
+    Sound,
+    /// Its eviction may be queued: it binds its own process, and the others once flushed.
+    Faulty,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Read {
+    Plain,
+    Unlocked,
+    Impatient,
+    Local,
+    Spawned,
+    Stale,
+    StaleSpawned,
+    Batch,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Write {
+    Evict,
+    EvictTag,
+    Put,
+    Batch,
+    Transaction,
+}
+
+impl Read {
+    const ALL: [Self; 8] = [
+        Self::Plain,
+        Self::Unlocked,
+        Self::Impatient,
+        Self::Local,
+        Self::Spawned,
+        Self::Stale,
+        Self::StaleSpawned,
+        Self::Batch,
+    ];
+
+    async fn run(self, db: Db, ids: &[usize]) -> Result<Vec<Row>, Failed> {
+        let row = match self {
+            Self::Plain => service::read(db, ids[0]).await,
+            Self::Unlocked => service::read_unlocked(db, ids[0]).await,
+            Self::Impatient => service::read_impatiently(db, ids[0]).await,
+            Self::Local => service::read_local(db, ids[0]).await,
+            Self::Spawned => service::read_spawned(db, ids[0]).await,
+            Self::Stale => service::read_stale(db, ids[0]).await,
+            Self::StaleSpawned => service::read_stale_spawned(db, ids[0]).await,
+            Self::Batch => return service::read_batch(db, ids.to_vec()).await,
+        };
+        Ok(vec![row?])
+    }
+}
+
+impl Write {
+    const ALL: [Self; 5] = [
+        Self::Evict,
+        Self::EvictTag,
+        Self::Put,
+        Self::Batch,
+        Self::Transaction,
+    ];
+
+    async fn run(self, db: Db, ids: &[usize]) -> Result<Vec<Row>, Failed> {
+        let row = match self {
+            Self::Evict => service::write(db, ids[0]).await,
+            Self::EvictTag => service::write_by_tag(db, ids[0]).await,
+            Self::Put => service::write_through(db, ids[0]).await,
+            Self::Transaction => service::write_in_transaction(db, ids[0]).await,
+            Self::Batch => return service::write_batch(db, ids.to_vec()).await,
+        };
+        Ok(vec![row?])
+    }
+}
+
+pub struct Worker {
+    pub cache: Cache,
+    pub process: usize,
+    pub table: Arc<Table>,
+    pub network: Network,
+    pub rng: Rng,
+}
+
+impl Worker {
+    /// Makes one operation. One in 40 is a write.
+    pub async fn step(&mut self) {
+        let luck = Luck::draw(&mut self.rng);
+        if self.rng.u8(..40) == 0 {
+            let write = Write::ALL[self.rng.usize(..Write::ALL.len())];
+            let ids = self.draw_ids(matches!(write, Write::Batch));
+            self.write(write, &ids, luck).await;
+        } else {
+            let read = Read::ALL[self.rng.usize(..Read::ALL.len())];
+            let ids = self.draw_ids(read == Read::Batch);
+            self.read(read, &ids, luck).await;
+        }
+    }
+
+    /// Checks what the history has left behind, which no later write would hide.
+    pub async fn read_everything(&self) {
+        for id in IDS {
+            for read in Read::ALL {
+                self.read(read, &[id], Luck::GOOD).await;
+            }
+            let copy = async || {
+                self.call(Luck::GOOD, service::read_local(self.db(Luck::GOOD), id))
+                    .await
+            };
+            let floor = self.table.floor(self.process, id);
+            eventually("the copy catches up", async || {
+                copy().await.unwrap().version >= floor
+            })
+            .await;
+        }
+    }
+
+    fn draw_ids(&mut self, several: bool) -> Vec<usize> {
+        if !several {
+            return vec![self.rng.usize(IDS)];
+        }
+        let mut ids = self.rng.choose_multiple(IDS, 3);
+        self.rng.shuffle(&mut ids);
+        ids
+    }
+
+    async fn read(&self, read: Read, ids: &[usize], luck: Luck) {
+        let floor = |id: &usize| match read {
+            Read::Local => self.table.local_floor(self.process, *id),
+            _ => self.table.floor(self.process, *id),
+        };
+        let floors: Vec<u64> = ids.iter().map(floor).collect();
+        let Ok(rows) = self.call(luck, read.run(self.db(luck), ids)).await else {
+            return;
+        };
+        assert!(
+            rows.iter().map(|row| &row.id).eq(ids),
+            "asked for {ids:?}, got {rows:?}"
+        );
+        for (row, floor) in rows.iter().zip(floors) {
+            assert!(
+                row.version >= floor,
+                "{read:?} read in process {} gave {row:?}, but version {floor} had been acknowledged",
+                self.process,
+            );
+        }
+    }
+
+    async fn write(&self, write: Write, ids: &[usize], luck: Luck) {
+        let Ok(rows) = self.call(luck, write.run(self.db(luck), ids)).await else {
+            return;
+        };
+        for row in &rows {
+            self.table.mark_returned(self.process, *row);
+        }
+        if self.network == Network::Sound || self.cache.flush().await.is_ok() {
+            rows.into_iter()
+                .for_each(|row| self.table.mark_delivered(row));
+        }
+    }
+
+    fn db(&self, luck: Luck) -> Db {
+        let table = Arc::clone(&self.table);
+        Db { table, luck }
+    }
+
+    async fn call<T>(
+        &self,
+        luck: Luck,
+        call: impl Future<Output = Result<T, Failed>>,
+    ) -> Result<T, Failed> {
+        let call = self.cache.scope(luck.call(Box::pin(call)));
+        tokio::time::timeout(STUCK, call)
+            .await
+            .expect("a call is stuck")
+    }
+}
