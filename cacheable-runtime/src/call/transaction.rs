@@ -46,7 +46,7 @@ pub async fn in_transaction<F: IntoFuture>(future: F) -> F::Output {
         .await;
     let writes = std::mem::take(&mut *transaction.0.lock());
     // All are owed before the first is awaited, so that a cancellation loses none.
-    for owed in Vec::from_iter(merged(writes).into_iter().map(Write::owe)) {
+    for owed in Vec::from_iter(merged(writes).iter_mut().map(Write::owe)) {
         owed.deliver().await;
     }
     output
@@ -64,7 +64,7 @@ pub(super) fn current() -> Option<Arc<Transaction>> {
 fn merged(mut writes: Vec<Write>) -> Vec<Write> {
     writes.dedup_by(|later, earlier| {
         let is_alike =
-            Arc::ptr_eq(&later.engine, &earlier.engine) && later.again_after == earlier.again_after;
+            Arc::ptr_eq(&later.engine, &earlier.engine) && later.repeats == earlier.repeats;
         if is_alike {
             earlier.victims.append(&mut later.victims);
         }
@@ -85,7 +85,8 @@ fn merged(mut writes: Vec<Write>) -> Vec<Write> {
 pub(crate) struct Write {
     engine: Arc<Engine>,
     pub(super) victims: Vec<Victim>,
-    again_after: Option<Duration>,
+    /// The delays after which it evicts again.
+    repeats: Vec<Duration>,
     transaction: Option<Arc<Transaction>>,
 }
 
@@ -98,7 +99,7 @@ impl Write {
         Self {
             engine: engine.clone(),
             victims,
-            again_after,
+            repeats: Vec::from_iter(again_after),
             transaction: current(),
         }
     }
@@ -120,22 +121,19 @@ impl Write {
             let write = Self {
                 engine: self.engine.clone(),
                 victims,
-                again_after: self.again_after,
+                repeats: std::mem::take(&mut self.repeats),
                 transaction: None,
             };
             transaction.0.lock().push(write);
         }
     }
 
-    fn owe(mut self) -> Owed {
-        self.repeat(self.again_after);
-        self.engine.owe(std::mem::take(&mut self.victims))
-    }
-
-    fn repeat(&self, delay: Option<Duration>) {
-        if let Some(delay) = delay.filter(|_| !self.victims.is_empty()) {
-            self.engine.evict_after(delay, self.victims.clone());
+    fn owe(&mut self) -> Owed {
+        let victims = std::mem::take(&mut self.victims);
+        for delay in self.repeats.drain(..).filter(|_| !victims.is_empty()) {
+            self.engine.evict_after(delay, victims.clone());
         }
+        self.engine.owe(victims)
     }
 }
 
@@ -144,13 +142,10 @@ impl Drop for Write {
         if self.victims.is_empty() {
             return;
         }
-        self.defer();
         let lease = self.engine.limits.lease;
-        self.repeat(Some(lease));
-        self.repeat(
-            self.again_after
-                .map(|again_after| lease.saturating_add(again_after)),
-        );
-        drop(self.engine.owe(std::mem::take(&mut self.victims)));
+        let lag = self.repeats.last().map(|lag| lease.saturating_add(*lag));
+        self.repeats = [lease].into_iter().chain(lag).collect();
+        self.defer();
+        drop(self.owe());
     }
 }

@@ -1,4 +1,12 @@
 //! The queue of evictions that Redis has not acknowledged.
+//!
+//! On a cluster one eviction can get through while an earlier one cannot:
+//!
+//! 1. A call evicts `inner`, then `outer`, which is built from it. Only `outer` is delivered.
+//! 2. Another process rebuilds `outer` from the old `inner`.
+//!
+//! So one that overtook another is sent again when the queue has drained. Meanwhile its key is used
+//! as usual, or one dead node would stop caching on the others.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -23,11 +31,17 @@ pub(super) struct Backlog {
 
 #[derive(Default)]
 struct State {
+    owed: Queue,
+    overtakers: Queue,
+    has_courier: bool,
+    has_overflowed: bool,
+}
+
+#[derive(Default)]
+struct Queue {
     order: BTreeMap<Place, Name>,
     places: HashMap<Name, Place>,
     last: Place,
-    has_courier: bool,
-    has_overflowed: bool,
 }
 
 pub(super) enum Pushed {
@@ -47,56 +61,80 @@ impl Backlog {
         let state = self.state.lock();
         names
             .into_iter()
-            .any(|name| state.places.contains_key(&name))
+            .any(|name| state.owed.places.contains_key(&name))
     }
 
     pub(super) fn push(&self, name: &Name) -> Pushed {
-        let state = &mut *self.state.lock();
-        if state.places.len() >= CAPACITY && !state.places.contains_key(name) {
-            return Pushed::Lost {
+        self.change(|state| match state.owed.push(name) {
+            true => Pushed::Queued,
+            false => Pushed::Lost {
                 is_first: !std::mem::replace(&mut state.has_overflowed, true),
-            };
-        }
-        state.last += 1;
-        if let Some(earlier) = state.places.insert(name.clone(), state.last) {
-            state.order.remove(&earlier);
-        }
-        state.order.insert(state.last, name.clone());
-        self.len.store(state.order.len(), SeqCst);
-        Pushed::Queued
+            },
+        })
+    }
+
+    /// Notes an eviction that was delivered while an earlier one was not.
+    pub(super) fn push_overtaker(&self, name: &Name) {
+        self.change(|state| state.overtakers.push(name));
     }
 
     /// The next evictions after `place`, oldest first.
     pub(super) fn chunk_after(&self, place: Place) -> (Vec<Place>, Vec<Name>) {
         let state = self.state.lock();
-        state
-            .order
-            .range(place + 1..)
-            .take(CHUNK)
-            .map(|(place, name)| (*place, name.clone()))
-            .unzip()
+        let chunk = state.owed.order.range(place + 1..).take(CHUNK);
+        chunk.map(|(place, name)| (*place, name.clone())).unzip()
     }
 
     /// Goes by place, so that an acknowledgement cannot dequeue a newer eviction of the same name.
     pub(super) fn acknowledge(&self, place: Place) {
-        let state = &mut *self.state.lock();
-        if let Some(name) = state.order.remove(&place) {
-            state.places.remove(&name);
-            super::trim(&mut state.places);
-        }
-        state.has_overflowed &= !state.order.is_empty();
-        self.len.store(state.order.len(), SeqCst);
+        self.change(|state| state.owed.remove(place));
     }
 
     /// Whether the caller must start the one task that replays the queue.
     pub(super) fn hire_courier(&self) -> bool {
-        !std::mem::replace(&mut self.state.lock().has_courier, true)
+        let mut state = self.state.lock();
+        !self.is_empty() && !std::mem::replace(&mut state.has_courier, true)
     }
 
     /// Whether that task is done.
     pub(super) fn dismiss_courier(&self) -> bool {
         let mut state = self.state.lock();
-        state.has_courier = !state.order.is_empty();
+        state.has_courier = !self.is_empty();
         !state.has_courier
+    }
+
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let result = change(state);
+        if state.owed.order.is_empty() {
+            state.has_overflowed = false;
+            for name in std::mem::take(&mut state.overtakers).order.values() {
+                state.owed.push(name);
+            }
+        }
+        self.len.store(state.owed.order.len(), SeqCst);
+        result
+    }
+}
+
+impl Queue {
+    /// Whether there was room.
+    fn push(&mut self, name: &Name) -> bool {
+        if self.places.len() >= CAPACITY && !self.places.contains_key(name) {
+            return false;
+        }
+        self.last += 1;
+        if let Some(earlier) = self.places.insert(name.clone(), self.last) {
+            self.order.remove(&earlier);
+        }
+        self.order.insert(self.last, name.clone());
+        true
+    }
+
+    fn remove(&mut self, place: Place) {
+        if let Some(name) = self.order.remove(&place) {
+            self.places.remove(&name);
+            super::trim(&mut self.places);
+        }
     }
 }

@@ -6,12 +6,15 @@ use std::time::Duration;
 use super::Engine;
 use super::backlog::{CAPACITY, Pushed};
 use crate::background;
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 use crate::stats::Event;
-use crate::store::Name;
+use crate::store::{Name, Replies};
 
 const RETRY: Duration = Duration::from_millis(100);
+
+/// A replay that keeps failing goes through the whole queue each time, so it backs off to this.
+const SLOWEST_RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub(crate) enum Victim {
@@ -72,8 +75,11 @@ impl Engine {
             for ((place, name), reply) in places
                 .into_iter()
                 .zip(&names)
-                .zip(self.store.evict(&names).await)
+                .zip(self.send_evictions(&names).await)
             {
+                if reply.is_ok() && result.is_err() {
+                    self.backlog.push_overtaker(name);
+                }
                 if reply.is_ok() {
                     self.audience.changed(name);
                     self.backlog.acknowledge(place);
@@ -88,11 +94,34 @@ impl Engine {
     }
 
     async fn replay_until_empty(self: Arc<Self>) {
+        let mut pause = RETRY;
         while !self.backlog.dismiss_courier() {
-            if self.store.is_down() || self.replay().await.is_err() {
+            if self.store.is_down() {
                 tokio::time::sleep(RETRY).await;
+            } else if self.replay().await.is_err() {
+                tokio::time::sleep(pause).await;
+                pause = SLOWEST_RETRY.min(2 * pause);
             }
         }
+    }
+
+    /// One key that an ACL forbids fails its whole command, and must not hold the others back.
+    async fn send_evictions(&self, names: &[Name]) -> Replies<bool> {
+        let mut replies = self.store.evict(names).await;
+        let is_refused = |reply: &Result<bool, Error>| {
+            reply
+                .as_ref()
+                .is_err_and(|error| error.kind() == ErrorKind::Refused)
+        };
+        for (name, reply) in names.iter().zip(&mut replies) {
+            if names.len() > 1
+                && is_refused(reply)
+                && let Some(alone) = self.store.evict(std::slice::from_ref(name)).await.pop()
+            {
+                *reply = alone;
+            }
+        }
+        replies
     }
 
     fn enqueue(&self, victim: &Victim) {
@@ -121,7 +150,8 @@ impl Owed {
             return;
         }
         let names = Vec::from_iter(self.victims.iter().map(Victim::name));
-        let replies = self.engine.store.evict(&names).await;
+        let replies = self.engine.send_evictions(&names).await;
+        let mut has_failed = false;
         for ((victim, name), reply) in std::mem::take(&mut self.victims)
             .into_iter()
             .zip(&names)
@@ -132,9 +162,13 @@ impl Owed {
                 Ok(false) => self.engine.report_clash(victim.key()),
                 Err(error) => {
                     self.engine.report_failure(victim.key(), &error);
-                    self.victims.push(victim);
+                    self.engine.enqueue(&victim);
+                    has_failed = true;
                     continue;
                 }
+            }
+            if has_failed {
+                self.engine.backlog.push_overtaker(name);
             }
             // Not before the reply, or a lookup could refill the copy from the old entry.
             self.engine.audience.changed(name);
@@ -147,7 +181,7 @@ impl Drop for Owed {
         self.victims
             .iter()
             .for_each(|victim| self.engine.enqueue(victim));
-        if !self.victims.is_empty() && self.engine.backlog.hire_courier() {
+        if !self.engine.backlog.is_empty() && self.engine.backlog.hire_courier() {
             background::spawn(self.engine.clone().replay_until_empty());
         }
     }
