@@ -63,8 +63,9 @@ impl Listener for Audience {
             News::Unlocked(key) => self.flights.wake(&key),
             News::Changed(name) => self.changed(&name),
             News::AliveUntil(until) => self.copies.trust_until(until),
-            News::Subscribed => {
+            News::Subscribed(until) => {
                 self.copies.reset();
+                self.copies.trust_until(until);
                 self.relink(Link::Up);
             }
             News::Unsubscribed => {

@@ -165,8 +165,7 @@ impl Store for MemoryStore {
 
     /// There is no other process, and the engine knows what its own does.
     fn subscribe(&self, listener: Arc<dyn Listener>) {
-        listener.hear(News::AliveUntil(Instant::now() + FOREVER));
-        listener.hear(News::Subscribed);
+        listener.hear(News::Subscribed(Instant::now() + FOREVER));
     }
 }
 

@@ -211,9 +211,9 @@ pub(crate) enum News {
     Unlocked(SmolStr),
     /// An eviction or a put.
     Changed(Name),
-    /// News flows from now on. Whatever came before was missed.
-    Subscribed,
-    /// The subscription may be relied on until then.
+    /// News flows from now on, and may be relied on until then. Whatever came before was missed.
+    Subscribed(Instant),
+    /// A heartbeat has extended that.
     AliveUntil(Instant),
     Unsubscribed,
 }

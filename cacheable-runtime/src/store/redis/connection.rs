@@ -81,6 +81,8 @@ impl Connection {
             Ok(socket) => socket,
             Err(error) => return End::Outage(error),
         };
+        self.dialed
+            .take_if(|dialed| dialed.elapsed() >= dialer.timeout);
         let mut timer = pin!(tokio::time::sleep(std::time::Duration::ZERO));
         let turn = poll_fn(|cx| {
             let turn = self

@@ -1,6 +1,6 @@
 //! Opens a socket to one server and logs in.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::{SinkExt, StreamExt};
@@ -68,11 +68,20 @@ impl Dialer {
         address: &Address,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        tokio::select! {
-            biased;
-            result = work => result,
-            () = background::sleep(self.timeout) => Err(self.timed_out(address)),
+        let mut work = std::pin::pin!(work);
+        for _ in 0..2 {
+            let since = Instant::now();
+            tokio::select! {
+                biased;
+                result = &mut work => return result,
+                () = background::sleep(self.timeout) => {}
+            }
+            // A timer this late means that the runtime stood still, and the server had no chance.
+            if since.elapsed() < self.timeout + self.timeout / 2 {
+                break;
+            }
         }
+        Err(self.timed_out(address))
     }
 
     pub(super) fn timed_out(&self, address: &Address) -> Error {

@@ -79,8 +79,7 @@ impl Subscription {
     }
 
     async fn listen(&self, node: &Arc<Node>, mut socket: Socket) -> Result<Infallible, Error> {
-        self.listener.hear(News::AliveUntil(Instant::now() + TRUST));
-        self.listener.hear(News::Subscribed);
+        self.listener.hear(News::Subscribed(Instant::now() + TRUST));
         let mut heartbeat = interval(HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         heartbeat.reset();
