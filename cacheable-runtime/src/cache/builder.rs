@@ -48,14 +48,13 @@ impl CacheBuilder {
     /// TLS trusts the system's roots, or only those in `?ca=/path/to/ca.pem`. Sentinels are offered
     /// the master's login, unless `?sentinel_user=…&sentinel_pass=…` gives them their own.
     pub fn url(mut self, url: impl AsRef<str>) -> Self {
-        url.as_ref().clone_into(&mut self.url);
+        unwrapped(url.as_ref()).clone_into(&mut self.url);
         self
     }
 
     /// Starts every key and channel, so that `user:42` becomes `shop:user:42`.
     pub fn namespace(mut self, namespace: &str) -> Self {
-        namespace
-            .trim()
+        unwrapped(namespace)
             .trim_end_matches(':')
             .clone_into(&mut self.namespace);
         self
@@ -82,7 +81,7 @@ impl CacheBuilder {
     }
 
     /// A value that encodes to more bytes is returned but not stored, with a warning. The default is
-    /// 16 MiB.
+    /// 16 MiB. The embedded store also takes no more than half of its `memory_limit`.
     pub fn max_value_size(mut self, bytes: usize) -> Self {
         self.limits.max_value_size = bytes;
         self
@@ -113,7 +112,9 @@ impl CacheBuilder {
         })
     }
 
-    pub(super) fn in_memory(&self) -> Cache {
+    pub(super) fn in_memory(mut self) -> Cache {
+        // The store would drop a value that crowds out all else, without a word.
+        self.limits.max_value_size = self.limits.max_value_size.min(self.limits.memory_limit / 2);
         self.on(MemoryStore::new(
             self.limits.memory_limit,
             self.limits.lease,
@@ -148,6 +149,13 @@ impl CacheBuilder {
             None => Ok(()),
         }
     }
+}
+
+/// A setting without what an environment file leaves around it: `docker run --env-file` keeps quotes.
+fn unwrapped(setting: &str) -> &str {
+    let setting = setting.trim_start_matches('\u{feff}').trim();
+    let within = |quote| setting.strip_prefix(quote)?.strip_suffix(quote);
+    within('"').or_else(|| within('\'')).unwrap_or(setting)
 }
 
 /// Leaves out the URL, which may hold a password.
