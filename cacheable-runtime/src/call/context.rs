@@ -23,6 +23,8 @@ pub(super) struct Frame {
     outer: Option<Arc<Frame>>,
 }
 
+pub(super) type Loading<F> = TaskLocalFuture<Option<Arc<Frame>>, F>;
+
 tokio::task_local! {
     pub(crate) static SCOPE: Option<Handle>;
     static LOADING: Option<Arc<Frame>>;
@@ -37,11 +39,7 @@ fn frame() -> Option<Arc<Frame>> {
 }
 
 /// Runs a body so that a call inside it which reaches one of its keys does not wait for it.
-pub(super) fn loading<F: Future>(
-    engine: &Arc<Engine>,
-    keys: HashSet<Key>,
-    body: F,
-) -> TaskLocalFuture<Option<Arc<Frame>>, F> {
+pub(super) fn loading<F: Future>(engine: &Arc<Engine>, keys: HashSet<Key>, body: F) -> Loading<F> {
     LOADING.scope(
         Some(Arc::new(Frame {
             engine: engine.clone(),

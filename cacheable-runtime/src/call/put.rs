@@ -156,11 +156,10 @@ impl<'e> Put<'e> {
 
     async fn store(self, query: &Query, draft: Option<Draft>, write: Write) {
         let is_stored = match self.lease.zip(draft) {
-            Some((lease, draft)) => lease
-                .commit(vec![(query, Some(draft))], Writer::Put)
+            Some((lease, draft)) => !lease
+                .commit(vec![(query, draft)], Writer::Put)
                 .await
-                .iter()
-                .all(Option::is_some),
+                .is_empty(),
             None => false,
         };
         if is_stored {

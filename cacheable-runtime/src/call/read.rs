@@ -12,8 +12,8 @@ use super::context::{self, Active};
 use super::patience::{Patience, block_on};
 use super::rules::{Answer, Fallback, Rules, Unstored, Value, count_hit};
 use super::{Target, boxed};
-use crate::background;
-use crate::engine::{Contest, Engine, Found, Lease, Lookup, Miss, Query, Step, Victim};
+
+use crate::engine::{Contest, Engine, Found, Harvest, Lease, Lookup, Miss, Query, Step, Victim};
 use crate::error::Error;
 use crate::stats::Event;
 use crate::store::Writer;
@@ -79,7 +79,8 @@ where
                 .await
                 .unwrap_or_else(|error| error)
         });
-        let Some(runtime) = background::nearest_runtime() else {
+        // The library's own thread runs no user code, which could block its renewals.
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
             return Box::pin(load).await;
         };
         let task = runtime.spawn(load);
@@ -133,7 +134,7 @@ struct Go<T> {
 
 /// How a contest ends for a caller.
 pub(super) enum Outcome<'a, R, T> {
-    Answer(Answer<T>),
+    Answer(Answer<T>, Option<Harvest>),
     Load(Box<Lease>),
     GiveUp(Fallback<'a, R>, Error),
 }
@@ -162,7 +163,7 @@ impl<'a, R, T> Call<'a, R, T> {
         let deadline = self.query.policy.wait.map(|wait| Instant::now() + wait);
         match contend(&self.engine, &self.query, &mut self.rules, miss, deadline).await {
             Outcome::Load(lease) => Continue(Go { lease, old: None }),
-            Outcome::Answer(answer) => Break(self.rules.join(answer)),
+            Outcome::Answer(answer, _) => Break(self.rules.join(answer)),
             Outcome::GiveUp(fallback, error) => Break(fallback(error)),
         }
     }
@@ -201,7 +202,7 @@ impl<'a, R, T> Call<'a, R, T> {
                     old: Some(old),
                 });
             }
-            Some(Step::Found(found)) => {
+            Some(Step::Found(found, _)) => {
                 if let Ok(answer) = hit(engine, key, &self.rules, &found) {
                     return Break(self.rules.join(answer));
                 }
@@ -232,13 +233,8 @@ impl<'a, R, T> Call<'a, R, T> {
         };
         match self.rules.draft(engine, query, &mut answer) {
             Ok(draft) => {
-                for stored in lease
-                    .commit(vec![(query, Some(draft))], Writer::Load)
-                    .await
-                    .iter()
-                    .flatten()
-                {
-                    self.rules.keep(engine, &query.key, stored, &answer);
+                for stored in lease.commit(vec![(query, draft)], Writer::Load).await {
+                    self.rules.keep(engine, &query.key, &stored, &answer);
                 }
             }
             // Or the row that is gone would be served to the end of its stale window.
@@ -300,9 +296,9 @@ pub(super) async fn contend<'a, R, T, W>(
     let mut contest = Contest::join(engine, query, miss, deadline);
     loop {
         let outcome = match contest.next().await {
-            Step::Found(found) => rules
+            Step::Found(found, harvest) => rules
                 .accept(engine, &query.key, &found)
-                .map(Outcome::Answer),
+                .map(|answer| Outcome::Answer(answer, harvest)),
             Step::Load(lease) => Some(Outcome::Load(lease)),
             Step::TimedOut(error) => rules
                 .on_timeout

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 
 use super::flight::{Load, Seat, Turn, Woken};
-use super::lookup::mismatch;
-use super::rounds::{Sight, Ticket};
-use super::{Claimed, Engine, Found, Lease, Lookup, Miss, Query};
+use super::rounds::{Role, Sight, Ticket};
+use super::{Claimed, Engine, Found, Harvest, Lease, Lookup, Miss, Query};
 use crate::background;
 use crate::error::{Error, ErrorKind};
 use crate::stats::{Event, Timing};
@@ -22,8 +21,8 @@ const LAST_POLL: Duration = Duration::from_millis(250);
 const MOST_REJECTIONS: u8 = 4;
 
 pub(crate) enum Step {
-    /// An entry to try. If the caller cannot decode it, it asks for the next step.
-    Found(Found),
+    /// An entry to try, and any that were loaded with it. A caller that cannot decode it goes on.
+    Found(Found, Option<Harvest>),
     Load(Box<Lease>),
     /// The `wait` is over. The next step is a load beside the holder.
     TimedOut(Error),
@@ -88,8 +87,8 @@ impl<'a> Contest<'a> {
                         .wait(self.tried, self.deadline, self.engine.limits.takeover_after)
                         .await,
                 )
-            } else if let Some((ticket, entry)) = self.seat.answer(self.tried).now_or_never() {
-                Some(Woken::Answer(ticket, entry))
+            } else if let Some((ticket, harvest)) = self.seat.answer(self.tried).now_or_never() {
+                Some(Woken::Answer(ticket, harvest))
             } else {
                 // Boxed, so that the many who only wait stay small.
                 match Box::pin(self.scout()).await {
@@ -98,10 +97,10 @@ impl<'a> Contest<'a> {
                 }
             };
             match woken {
-                Some(Woken::Answer(ticket, entry)) => {
+                Some(Woken::Answer(ticket, harvest)) => {
                     self.tried = ticket;
-                    if mismatch(&self.query.policy, &entry).is_none() {
-                        return Step::Found(Found { entry, keep: None });
+                    if let Some(found) = harvest.get(self.query) {
+                        return Step::Found(found, Some(harvest));
                     }
                 }
                 Some(Woken::Turn(turn)) => self.turn = Some(turn),
@@ -117,8 +116,7 @@ impl<'a> Contest<'a> {
         if !self
             .seat
             .rounds()
-            .idle_in(self.engine.limits.takeover_after)
-            .is_zero()
+            .is_idle(self.engine.limits.takeover_after)
         {
             return None;
         }
@@ -129,6 +127,10 @@ impl<'a> Contest<'a> {
                 Some(self.load_beside(lease, Some(holder.attempt.token)))
             }
             Claimed::Entry(Lookup::Fresh(found)) => Some(self.found(found, asked)),
+            // A full Redis would otherwise serve the old value to the end of its window.
+            Claimed::Blind | Claimed::Entry(Lookup::Missed(Miss::Blind(_))) => {
+                Some(self.load(lease))
+            }
             _ => None,
         }
     }
@@ -159,17 +161,25 @@ impl<'a> Contest<'a> {
             attempt: holder.attempt.clone(),
             age: holder.age,
         });
-        if !self.patient || self.admit(sight) {
-            return Scouted::Step(
-                self.load_beside(lease, holder.map(|holder| holder.attempt.token)),
-            );
+        let role = if self.patient {
+            self.admit(sight)
+        } else {
+            Some(Role::Beside)
+        };
+        match role {
+            Some(Role::Alone) => return Scouted::Step(self.load(lease)),
+            Some(Role::Beside) => {
+                let token = holder.map(|holder| holder.attempt.token);
+                return Scouted::Step(self.load_beside(lease, token));
+            }
+            None => {}
         }
         self.note_waiting();
         self.rejections = 0;
         let (nap, woken) = self.nap(holder.as_ref());
         Scouted::Woken(tokio::select! {
             biased;
-            (ticket, entry) = seat.answer(self.tried) => Some(Woken::Answer(ticket, entry)),
+            (ticket, harvest) = seat.answer(self.tried) => Some(Woken::Answer(ticket, harvest)),
             () = bell => self.is_late().then_some(Woken::Late),
             () = background::sleep(nap) => woken,
         })
@@ -181,13 +191,16 @@ impl<'a> Contest<'a> {
             self.miss = Miss::Seen(Rejected::Nothing);
             return Claimed::Blind;
         }
-        lease.claim_one(self.query, &self.miss, Mode::Each).await
+        let any = (self.rejections >= MOST_REJECTIONS).then(Miss::of_any);
+        lease
+            .claim_one(self.query, any.as_ref().unwrap_or(&self.miss), Mode::Each)
+            .await
     }
 
-    fn admit(&self, sight: Sight) -> bool {
+    fn admit(&self, sight: Sight) -> Option<Role> {
         self.seat
             .rounds()
-            .admit(sight, self.engine.limits.takeover_after)
+            .admit(self.seat.arrived, sight, self.engine.limits.takeover_after)
     }
 
     /// How long to sleep if no bell rings, and what it means to wake from that.
@@ -226,24 +239,22 @@ impl<'a> Contest<'a> {
 
     fn found(&mut self, found: Found, asked: Ticket) -> Step {
         self.seat.rounds().start_afresh();
-        self.seat.share(asked, &found.entry);
+        self.seat
+            .share(asked, &Harvest::new([(self.query, &found.entry)]));
         self.tried = asked;
         // In case the caller comes back for another.
         self.reject(Miss::of(&found.entry));
-        Step::Found(found)
+        Step::Found(found, None)
     }
 
     fn reject(&mut self, miss: Miss) -> Scouted {
         self.rejections = self.rejections.saturating_add(1);
-        self.miss = match miss {
-            Miss::Seen(_) if self.rejections >= MOST_REJECTIONS => Miss::of_any(),
-            miss => miss,
-        };
+        self.miss = miss;
         Scouted::Woken(None)
     }
 
     fn load(&mut self, mut lease: Lease) -> Step {
-        lease.attach(Load::new(&self.seat));
+        lease.attach(self.query, Load::new(&self.seat));
         self.turn = None;
         Step::Load(Box::new(lease))
     }

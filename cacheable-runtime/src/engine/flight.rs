@@ -17,9 +17,9 @@ use smol_str::SmolStr;
 use tokio::sync::futures::Notified;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
 
+use super::lookup::Harvest;
 use super::rounds::{Rounds, Ticket};
 use crate::background;
-use crate::entry::Entry;
 
 pub(super) type Turn = OwnedSemaphorePermit;
 
@@ -35,7 +35,7 @@ struct Flight {
     rounds: Mutex<Rounds>,
     /// The queue for the turn, and when its holder was last seen at work.
     queue: Mutex<(Arc<Semaphore>, Instant)>,
-    answer: watch::Sender<Option<(Ticket, Entry)>>,
+    answer: watch::Sender<Option<(Ticket, Harvest)>>,
     /// Rung when the lock may have changed hands. Only the turn's holder listens.
     bell: Notify,
 }
@@ -47,7 +47,7 @@ pub(super) struct Seat {
 }
 
 pub(super) enum Woken {
-    Answer(Ticket, Entry),
+    Answer(Ticket, Harvest),
     Turn(Turn),
     Late,
 }
@@ -117,7 +117,7 @@ impl Seat {
             let is_last = left.is_some_and(|left| left <= takeover_after);
             tokio::select! {
                 biased;
-                (ticket, entry) = self.answer(after) => return Woken::Answer(ticket, entry),
+                (ticket, harvest) = self.answer(after) => return Woken::Answer(ticket, harvest),
                 turn = self.queue().acquire_owned() => match turn {
                     Ok(turn) => return Woken::Turn(turn),
                     Err(_replaced) => {}
@@ -130,7 +130,7 @@ impl Seat {
         }
     }
 
-    pub(super) async fn answer(&self, after: Ticket) -> (Ticket, Entry) {
+    pub(super) async fn answer(&self, after: Ticket) -> (Ticket, Harvest) {
         let mut answers = self.flight.answer.subscribe();
         loop {
             if let Some(answer) = answers
@@ -145,12 +145,12 @@ impl Seat {
         }
     }
 
-    /// Gives `entry` to those who arrived before `asked`.
-    pub(super) fn share(&self, asked: Ticket, entry: &Entry) {
+    /// Gives `harvest` to those who arrived before `asked`.
+    pub(super) fn share(&self, asked: Ticket, harvest: &Harvest) {
         self.flight.answer.send_if_modified(|answer| {
             let is_newer = answer.as_ref().is_none_or(|(ticket, _)| *ticket < asked);
             if is_newer {
-                *answer = Some((asked, entry.clone()));
+                *answer = Some((asked, harvest.clone()));
             }
             is_newer
         });
@@ -223,8 +223,10 @@ impl Load {
         }
     }
 
-    pub(super) fn is_for(&self, key: &SmolStr) -> bool {
-        self.seat.flight.key == *key
+    /// Without a store, this stands in for the lock.
+    pub(super) fn if_idle(seat: Seat, takeover_after: Duration) -> Option<Self> {
+        let is_idle = seat.rounds().is_idle(takeover_after);
+        is_idle.then(|| Self::new(&seat))
     }
 
     /// Called just before the body, whose value is for everyone who is here by now.
@@ -232,10 +234,10 @@ impl Load {
         self.began = Some(self.seat.rounds().tick());
     }
 
-    pub(super) fn finish(mut self, entry: &Entry) {
+    pub(super) fn finish(mut self, harvest: &Harvest) {
         self.has_value = true;
         if let Some(began) = self.began {
-            self.seat.share(began, entry);
+            self.seat.share(began, harvest);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Reads entries, and judges everything about them that does not depend on the caller's type.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -26,6 +27,27 @@ pub(crate) struct Found {
     pub(crate) entry: Entry,
     /// What a local copy of it must respect. `None` if none may be made.
     pub(crate) keep: Option<(Stamp, Instant)>,
+}
+
+/// The entries that one reply or one run of a body gave, for the callers that waited for it.
+#[derive(Clone)]
+pub(crate) struct Harvest(Arc<HashMap<SmolStr, Entry>>);
+
+impl Harvest {
+    pub(super) fn new<'e>(entries: impl IntoIterator<Item = (&'e Query, &'e Entry)>) -> Self {
+        let entries = entries
+            .into_iter()
+            .map(|(query, entry)| (query.key.text().clone(), entry.clone()));
+        Self(Arc::new(entries.collect()))
+    }
+
+    pub(crate) fn get(&self, query: &Query) -> Option<Found> {
+        let entry = self.0.get(query.key.text())?;
+        mismatch(&query.policy, entry).is_none().then(|| Found {
+            entry: entry.clone(),
+            keep: None,
+        })
+    }
 }
 
 #[derive(Clone)]
@@ -227,7 +249,7 @@ fn parse(Query { key, policy }: &Query, record: Option<Record>) -> Parsed {
 }
 
 /// Why an entry was not written for a reader with this policy.
-pub(super) fn mismatch(policy: &Policy, entry: &Entry) -> Option<&'static str> {
+fn mismatch(policy: &Policy, entry: &Entry) -> Option<&'static str> {
     if entry.version() != policy.version {
         return Some("the entry has another `version`");
     }

@@ -32,7 +32,7 @@ use backlog::Backlog;
 pub(crate) use contest::{Contest, Step};
 pub(crate) use evict::{Owed, Victim};
 pub(crate) use lease::{Claimed, Draft, Lease};
-pub(crate) use lookup::{Found, Lookup, Miss};
+pub(crate) use lookup::{Found, Harvest, Lookup, Miss};
 use renewal::Renewals;
 use unlock::Unlocks;
 

@@ -23,6 +23,13 @@ pub(super) enum Sight {
     Blind,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Role {
+    /// It has the lock or, without a store, is the only one in this process.
+    Alone,
+    Beside,
+}
+
 #[derive(Default)]
 pub(super) struct Rounds {
     clock: Ticket,
@@ -35,8 +42,9 @@ pub(super) struct Rounds {
     places: usize,
     /// Whether the last load here ended without a value.
     failing: bool,
-    /// Waiters from before this ticket take a free place without asking the store again.
-    pass: Ticket,
+    /// When this round began. Its places are for those who were waiting by then: otherwise, after a
+    /// long run of failures, every new caller would load just as the backend recovers.
+    began: Ticket,
 }
 
 impl Rounds {
@@ -45,9 +53,14 @@ impl Rounds {
         self.clock
     }
 
-    /// Whether the caller who saw this may load.
-    pub(super) fn admit(&mut self, sight: Sight, takeover_after: Duration) -> bool {
-        let is_idle = self.idle_in(takeover_after).is_zero();
+    /// Whether and how the caller who saw this may load.
+    pub(super) fn admit(
+        &mut self,
+        arrived: Ticket,
+        sight: Sight,
+        takeover_after: Duration,
+    ) -> Option<Role> {
+        let is_idle = self.is_idle(takeover_after);
         let (attempt, holds, takes_over) = match sight {
             Sight::Held(attempt) => (Some(attempt), true, false),
             Sight::Busy { attempt, age } => {
@@ -59,14 +72,18 @@ impl Rounds {
             self.next_round();
         }
         self.attempt = attempt;
-        self.pass = self.tick();
-        self.take_place() || holds || takes_over
+        let has_place = self.take_place(arrived);
+        match self.attempt {
+            _ if holds => Some(Role::Alone),
+            None if takes_over && !self.failing => Some(Role::Alone),
+            _ => (takes_over || has_place).then_some(Role::Beside),
+        }
     }
 
-    /// A free place for a waiter, with the token to load under.
+    /// A free place for a waiter, with the token to load under. The store need not be asked again.
     pub(super) fn take_pass(&mut self, arrived: Ticket) -> Option<Option<Token>> {
         let token = self.attempt.as_ref().map(|attempt| attempt.token.clone());
-        (arrived < self.pass && self.take_place()).then_some(token)
+        self.take_place(arrived).then_some(token)
     }
 
     /// How long until every load in this process is presumed hung.
@@ -75,6 +92,10 @@ impl Rounds {
         newest.map_or(Duration::ZERO, |(_, began)| {
             takeover_after.saturating_sub(began.elapsed())
         })
+    }
+
+    pub(super) fn is_idle(&self, takeover_after: Duration) -> bool {
+        self.idle_in(takeover_after).is_zero()
     }
 
     pub(super) fn begin_load(&mut self) -> Ticket {
@@ -97,6 +118,7 @@ impl Rounds {
 
     fn next_round(&mut self) {
         self.round = self.round.saturating_add(1);
+        self.began = self.tick();
         self.places = match self.round {
             ..=2 => 0,
             round if self.failing => 2usize.saturating_pow(round - 2),
@@ -105,8 +127,8 @@ impl Rounds {
         };
     }
 
-    fn take_place(&mut self) -> bool {
-        let is_free = self.places > 0;
+    fn take_place(&mut self, arrived: Ticket) -> bool {
+        let is_free = self.places > 0 && arrived < self.began;
         self.places -= usize::from(is_free);
         is_free
     }

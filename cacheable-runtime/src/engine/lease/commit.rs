@@ -6,9 +6,10 @@ use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::Lease;
-use crate::engine::{Found, Query};
+use crate::engine::{Found, Harvest, Query};
 use crate::entry::{Content, Entry};
 use crate::error::Error;
+use crate::key::Key;
 use crate::stats::Event;
 use crate::store::{Commit, Committed, Extension, Name, Token, Writer};
 
@@ -19,81 +20,75 @@ pub(crate) struct Draft {
     pub(crate) stale: Duration,
 }
 
+/// A draft with its header, and how long the store is to keep it.
+struct Sealed<'q> {
+    query: &'q Query,
+    entry: Entry,
+    life: Duration,
+}
+
 impl Lease {
-    /// Stores each draft whose fence still stands, and returns what was stored. The first query's
-    /// value also goes to its waiters here, stored or not.
+    /// Stores each draft whose fence still stands, and returns those entries. Stored or not, all go
+    /// to the callers that wait for them in this process.
     pub(crate) async fn commit(
         mut self,
-        drafts: Vec<(&Query, Option<Draft>)>,
+        drafts: Vec<(&Query, Draft)>,
         writer: Writer,
-    ) -> Vec<Option<Found>> {
+    ) -> Vec<Found> {
         self.stop_clock();
-        let entries = Vec::from_iter(
+        let sealed = Vec::from_iter(
             drafts
-                .iter()
-                .map(|(query, draft)| Some(self.seal(query, draft.as_ref()?))),
+                .into_iter()
+                .map(|(query, draft)| self.seal(query, &draft)),
         );
-        let (places, commits): (Vec<usize>, Vec<_>) = drafts
+        let (mut stored, commits): (Vec<_>, Vec<_>) = sealed
             .iter()
-            .zip(&entries)
-            .enumerate()
-            .filter_map(|(place, ((query, draft), entry))| {
-                Some((place, self.fence(query, draft.as_ref()?, entry.as_ref()?)?))
-            })
+            .filter_map(|sealed| Some((sealed, self.fence(sealed)?)))
             .unzip();
         let sent_at = Instant::now();
-        let replies = self.engine.store.commit(&commits, writer).await;
-
-        let mut stored = Vec::from_iter(drafts.iter().map(|_| None));
-        let mut tag_lives = HashMap::<_, Duration>::default();
-        for ((place, commit), reply) in places.into_iter().zip(commits).zip(replies) {
-            let query = drafts[place].0;
-            if self.conclude(query, reply, writer)
-                && let Some(entry) = entries[place].clone()
-            {
-                for tag in &query.policy.tags {
-                    let life = tag_lives.entry(tag.text()).or_default();
-                    *life = commit.life.max(*life);
-                }
-                let keep = self
-                    .sent
-                    .0
-                    .map(|(stamp, _)| (stamp, sent_at + (commit.life - entry.stale())));
-                stored[place] = Some(Found { entry, keep });
-            }
-        }
-        if let Some(Some(entry)) = entries.first()
-            && let Some(load) = self.load.take()
-        {
-            load.finish(entry);
-        }
-        self.outlive_entries(tag_lives).await;
-        stored
+        let mut replies = self.engine.store.commit(&commits, writer).await.into_iter();
+        stored.retain(|sealed| {
+            replies
+                .next()
+                .is_some_and(|reply| self.conclude(sealed.query, reply, writer))
+        });
+        self.share(&sealed);
+        self.outlive_entries(&stored).await;
+        let found = |Sealed { entry, life, .. }: &Sealed| Found {
+            entry: entry.clone(),
+            keep: self
+                .sent
+                .0
+                .map(|(stamp, _)| (stamp, sent_at + (*life - entry.stale()))),
+        };
+        stored.into_iter().map(found).collect()
     }
 
-    fn seal(&self, Query { policy, .. }: &Query, draft: &Draft) -> Entry {
+    fn seal<'q>(&self, query: &'q Query, draft: &Draft) -> Sealed<'q> {
         let version = |tag| self.versions.get(tag).map_or("", Token::as_str);
-        let tags = policy
-            .tags
-            .iter()
-            .map(|tag| (tag.text().as_str(), version(tag.text())));
-        Entry::build(&draft.content, policy.version, draft.stale, tags)
-    }
-
-    /// `None` unless the token and every tag's version were seen before the body.
-    fn fence(&self, query: &Query, draft: &Draft, entry: &Entry) -> Option<Commit> {
-        let key = query.key.text().clone();
-        let token = self.tokens.get(&key)?.clone();
-        let has_versions = query
+        let tags = query
             .policy
             .tags
             .iter()
-            .all(|tag| self.versions.contains_key(tag.text()));
-        has_versions.then(|| Commit {
+            .map(|tag| (tag.text().as_str(), version(tag.text())));
+        let entry = Entry::build(&draft.content, query.policy.version, draft.stale, tags);
+        Sealed {
+            query,
+            entry,
+            life: draft.fresh + draft.stale,
+        }
+    }
+
+    /// `None` unless the token and every tag's version were seen before the body.
+    fn fence(&self, Sealed { query, entry, life }: &Sealed) -> Option<Commit> {
+        let key = query.key.text().clone();
+        let token = self.tokens.get(&key)?.clone();
+        let is_pinned = |tag: &Key| self.versions.contains_key(tag.text());
+        query.policy.tags.iter().all(is_pinned).then(|| Commit {
             key,
             token,
             bytes: entry.bytes().clone(),
-            life: draft.fresh + draft.stale,
+            life: *life,
         })
     }
 
@@ -107,18 +102,12 @@ impl Lease {
         if reply.is_ok() {
             self.locks.remove(key.text());
         }
+        let audience = &self.engine.audience;
         match writer {
-            Writer::Put => self
-                .engine
-                .audience
-                .changed(&Name::Entry(key.text().clone())),
-            // With a load attached, its waiters are woken when they have its value.
-            Writer::Load
-                if self
-                    .load
-                    .as_ref()
-                    .is_some_and(|load| load.is_for(key.text())) => {}
-            Writer::Load => self.engine.audience.flights.wake(key.text()),
+            Writer::Put => audience.changed(&Name::Entry(key.text().clone())),
+            // Those waiters are woken when they have the value.
+            Writer::Load if self.loads.contains_key(key.text()) => {}
+            Writer::Load => audience.flights.wake(key.text()),
         }
         match &reply {
             Ok(Committed::Stored) => tracing::debug!(%key, "stored"),
@@ -132,8 +121,24 @@ impl Lease {
         matches!(reply, Ok(Committed::Stored))
     }
 
+    fn share(&mut self, sealed: &[Sealed]) {
+        let harvest = Harvest::new(sealed.iter().map(|sealed| (sealed.query, &sealed.entry)));
+        for Sealed { query, .. } in sealed {
+            if let Some(load) = self.loads.remove(query.key.text()) {
+                load.finish(&harvest);
+            }
+        }
+    }
+
     /// If this fails, the entries turn into misses when their tags expire.
-    async fn outlive_entries(&self, tag_lives: HashMap<&SmolStr, Duration>) {
+    async fn outlive_entries(&self, stored: &[&Sealed<'_>]) {
+        let mut tag_lives = HashMap::<_, Duration>::default();
+        for Sealed { query, life, .. } in stored {
+            for tag in &query.policy.tags {
+                let longest = tag_lives.entry(tag.text()).or_default();
+                *longest = (*life).max(*longest);
+            }
+        }
         let extension = |(tag, life): (&SmolStr, _)| {
             Some(Extension {
                 name: Name::Tag(tag.clone()),

@@ -39,7 +39,8 @@ pub(crate) struct Lease {
     /// The template that the load is timed under, and its start.
     began: Option<(&'static str, Instant)>,
     renewal: Option<Renewal>,
-    load: Option<Load>,
+    /// The flights in this process that know of this load.
+    loads: HashMap<SmolStr, Load>,
 }
 
 impl Lease {
@@ -57,7 +58,7 @@ impl Lease {
             ending: Ending::Withdrawn,
             began: None,
             renewal: None,
-            load: None,
+            loads: HashMap::default(),
         }
     }
 
@@ -73,8 +74,19 @@ impl Lease {
             .extend(token.map(|token| (query.key.text().clone(), token)));
     }
 
-    pub(super) fn attach(&mut self, load: Load) {
-        self.load = Some(load);
+    pub(super) fn attach(&mut self, query: &Query, load: Load) {
+        self.loads.insert(query.key.text().clone(), load);
+    }
+
+    /// Claims a key for which the store cannot be used, unless this process is loading it already.
+    pub(crate) fn claim_here(&mut self, query: &Query) -> bool {
+        let key = query.key.text();
+        let load = Load::if_idle(
+            self.engine.audience.flights.join(key),
+            self.engine.limits.takeover_after,
+        );
+        self.loads.extend(load.map(|load| (key.clone(), load)));
+        self.loads.contains_key(key)
     }
 
     /// Notes the versions that the tags have before the body reads anything.
@@ -118,9 +130,7 @@ impl Lease {
         self.began = queries
             .first()
             .map(|query| (query.key.template(), Instant::now()));
-        if let Some(load) = &mut self.load {
-            load.begin();
-        }
+        self.loads.values_mut().for_each(Load::begin);
     }
 
     fn renew(&mut self) {
@@ -155,7 +165,7 @@ impl Drop for Lease {
         self.stop_clock();
         let (owner, ending) = (self.owner, self.ending);
         let releases = self.locks.drain().map(|key| Release { key, owner, ending });
-        // Queued before `load` is dropped and wakes a waiter, which then delivers it itself.
+        // Queued before `loads` are dropped and wake a waiter, which then delivers it itself.
         self.engine.unlock_later(releases.collect(), self.in_doubt);
     }
 }
