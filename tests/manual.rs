@@ -3,3 +3,11 @@
 #[cfg(doctest)]
 #[doc = include_str!("../docs/consistency.md")]
 mod consistency {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/migrating.md")]
+mod migrating {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/recipes.md")]
+mod recipes {}
