@@ -18,15 +18,6 @@ async fn is_cached() -> bool {
     greeting("second").await == "first"
 }
 
-/// Runs `test` in a child with these variables.
-async fn in_a_child(variables: &[(&str, &str)], test: impl AsyncFnOnce()) {
-    if child::is_child() {
-        test().await;
-    } else {
-        Child::spawn(variables).finish().await;
-    }
-}
-
 #[track_caller]
 fn only_warning(logs: &Logs) -> String {
     let mut lines = logs.all();
@@ -37,7 +28,7 @@ fn only_warning(logs: &Logs) -> String {
 
 #[tokio::test]
 async fn with_no_url_the_default_is_embedded_and_says_so_once() {
-    in_a_child(&[], async || {
+    child::isolated(&[], async || {
         let logs = Logs::capture();
         assert!(is_cached().await);
         assert!(only_warning(&logs).contains("CACHEABLE_URL"));
@@ -47,7 +38,7 @@ async fn with_no_url_the_default_is_embedded_and_says_so_once() {
 
 #[tokio::test]
 async fn with_a_bad_url_the_default_caches_nothing_and_says_why_once() {
-    in_a_child(
+    child::isolated(
         &[("CACHEABLE_URL", "redis://:hunter2@127.0.0.1:port/")],
         async || {
             let logs = Logs::capture();
@@ -85,12 +76,12 @@ fn assert_from_env_asks_for_a_url() {
 
 #[tokio::test]
 async fn from_env_refuses_a_missing_url() {
-    in_a_child(&[], async || assert_from_env_asks_for_a_url()).await;
+    child::isolated(&[], async || assert_from_env_asks_for_a_url()).await;
 }
 
 #[tokio::test]
 async fn from_env_refuses_a_blank_url() {
-    in_a_child(&[("CACHEABLE_URL", " ")], async || {
+    child::isolated(&[("CACHEABLE_URL", " ")], async || {
         assert_from_env_asks_for_a_url()
     })
     .await;
@@ -99,7 +90,7 @@ async fn from_env_refuses_a_blank_url() {
 #[tokio::test]
 async fn from_env_takes_a_blank_namespace_as_none() {
     let variables = [("CACHEABLE_URL", "memory://"), ("CACHEABLE_NAMESPACE", "")];
-    in_a_child(&variables, async || {
+    child::isolated(&variables, async || {
         assert!(Cache::from_env().unwrap().scope(is_cached()).await);
     })
     .await;
@@ -107,7 +98,7 @@ async fn from_env_takes_a_blank_namespace_as_none() {
 
 #[tokio::test]
 async fn the_installed_cache_is_the_default_and_stays_so() {
-    in_a_child(&[("CACHEABLE_URL", "none://")], async || {
+    child::isolated(&[("CACHEABLE_URL", "none://")], async || {
         let (logs, cache) = (Logs::capture(), Cache::memory());
         cache.install().unwrap();
         let second = Cache::disabled().install();
@@ -122,7 +113,7 @@ async fn the_installed_cache_is_the_default_and_stays_so() {
 
 #[tokio::test]
 async fn installing_fails_once_the_default_is_in_use() {
-    in_a_child(&[], async || {
+    child::isolated(&[], async || {
         greeting("early").await;
         assert_eq!(
             Cache::memory().install().unwrap_err().kind(),
@@ -134,7 +125,7 @@ async fn installing_fails_once_the_default_is_in_use() {
 
 #[tokio::test]
 async fn a_scope_overrides_the_installed_cache_but_not_in_spawned_tasks() {
-    in_a_child(&[], async || {
+    child::isolated(&[], async || {
         let scoped = Cache::memory();
         assert_eq!(scoped.scope(greeting("scoped")).await, "scoped");
         Cache::memory()

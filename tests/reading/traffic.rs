@@ -109,27 +109,25 @@ async fn a_wake_up_lost_with_its_connection_strands_nobody() {
     assert_eq!(holder.await.unwrap(), row("Ada"));
 }
 
+/// The unlock travels on another connection, so it can arrive before the held command.
 #[tokio::test]
 async fn a_call_dropped_while_a_command_is_on_its_way_leaves_no_lock() {
-    let holds = [Proxy::hold_command, Proxy::hold_reply];
-    for (script, hold) in ["acquire", "commit"]
-        .into_iter()
-        .flat_map(|s| holds.map(|h| (s, h)))
-    {
-        let wire = Wire::start().await;
-        let held = hold(&wire.proxy, script);
-        let dropped = call(&wire.watched, async { row("Ada") });
-        held.reached().await;
-        dropped.abort();
-        assert!(dropped.await.unwrap_err().is_cancelled());
-        // Time for an unlock to overtake the held command, if the cache lets it.
-        sleep(Duration::from_millis(50)).await;
-        held.release();
-        wire.watched.ping().await.unwrap();
+    for script in ["acquire", "commit"] {
+        for hold in [Proxy::hold_command, Proxy::hold_reply] {
+            let wire = Wire::start().await;
+            let (held, unlock) = (hold(&wire.proxy, script), wire.proxy.hold_reply("release"));
+            let dropped = call(&wire.watched, async { row("Ada") });
+            held.reached().await;
+            dropped.abort();
+            unlock.reached().await;
+            held.release();
+            wire.watched.ping().await.unwrap();
+            unlock.release();
 
-        let next = find(&wire.direct, 1, async { row("Ada") });
-        assert_eq!(soon(script, next).await, row("Ada"));
-        assert_eq!(wire.server.keys(), ["user:0", "user:1"]);
+            let next = find(&wire.direct, 1, async { row("Ada") });
+            assert_eq!(soon(script, next).await, row("Ada"));
+            assert_eq!(wire.server.keys(), ["user:0", "user:1"]);
+        }
     }
 }
 

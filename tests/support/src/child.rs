@@ -32,6 +32,15 @@ pub fn is_child() -> bool {
     env::var_os(MARKER_VARIABLE).is_some()
 }
 
+/// Runs `test` in a process of its own, with these environment variables.
+pub async fn isolated(variables: &[(&str, &str)], test: impl AsyncFnOnce()) {
+    if is_child() {
+        test().await;
+    } else {
+        Child::spawn(variables).finish().await;
+    }
+}
+
 /// In the child: sends one line to the parent.
 pub fn send(message: impl Display) {
     println!("{MESSAGE_PREFIX}{message}");
