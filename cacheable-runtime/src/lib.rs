@@ -106,9 +106,9 @@ pub mod __private {
     pub use crate::call::Target;
     pub use crate::call::batch::{Batch, batch};
     pub use crate::call::context::Handle;
-    pub use crate::call::convert::{duration, jitter_share, to_key, ttl_by_value};
+    pub use crate::call::convert::{duration, jitter_share, pairs, to_key, ttl_by_value};
     pub use crate::call::evict::{Eviction, evict};
-    pub use crate::call::form::Returns;
+    pub use crate::call::form::{Form, Returns};
     pub use crate::call::patience::Block;
     pub use crate::call::put::{put, put_by_result};
     pub use crate::call::read::{read, spawn};

@@ -1,8 +1,8 @@
 //! Code that renders keys.
 
-use proc_macro2::TokenStream;
+use proc_macro2::{Span, TokenStream};
 use quote::format_ident;
-use syn::Ident;
+use syn::{Ident, Member};
 
 use super::Expansion;
 use crate::key::Key;
@@ -35,7 +35,7 @@ fn chain(
 
 fn write(placeholder: &Placeholder, variable: &Ident) -> TokenStream {
     let value = {
-        let fields = &placeholder.fields;
+        let fields = placeholder.fields.iter().map(generated);
         code!(at placeholder.variable => &#variable #(.#fields)*)
     };
     if placeholder.hashed {
@@ -45,13 +45,25 @@ fn write(placeholder: &Placeholder, variable: &Ident) -> TokenStream {
     }
 }
 
+/// Marks a field as generated, or for a misspelt one the compiler would offer to replace the template.
+fn generated(field: &Member) -> Member {
+    let mut field = field.clone();
+    if let Member::Named(name) = &mut field {
+        name.set_span(name.span().resolved_at(Span::mixed_site()));
+    }
+    field
+}
+
 impl Expansion<'_> {
     /// An expression that gives the `Key`.
     pub(super) fn key(&self, key: &Key) -> TokenStream {
         let private = &self.private;
         match key {
             Key::Template(template) => render(private, template, |name| self.resolve(name)),
-            Key::Expr(expr) => code!(#private::to_key(#expr)),
+            Key::Expr(expr) => {
+                let key = code!(at expr => &(#expr));
+                code!(#private::to_key(#key))
+            }
         }
     }
 
@@ -72,11 +84,7 @@ impl Expansion<'_> {
                 if same_name(&placeholder.variable, result) {
                     return step;
                 }
-                let part = format_ident!(
-                    "__part{}",
-                    early.len(),
-                    span = proc_macro2::Span::mixed_site()
-                );
+                let part = format_ident!("__part{}", early.len(), span = Span::mixed_site());
                 early.push(code!(let #part = #private::KeyWriter::new("") #step;));
                 code!(.append(&#part))
             }),

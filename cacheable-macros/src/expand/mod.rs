@@ -63,7 +63,7 @@ pub fn attribute(options: &Options, mut function: Function) -> TokenStream {
     };
     function.with_body(code! {
         let __call = {
-            let __form = #form;
+            #form
             #call
         };
         __call.await
@@ -91,17 +91,20 @@ struct Expansion<'a> {
 impl Expansion<'_> {
     /// Asks the type system, by autoref, whether the output is a `Result`, an `Option`, both or neither.
     fn form(&self) -> TokenStream {
-        let (private, output) = (&self.private, self.output());
-        code!({
-            use #private::probes::*;
-            (&&&&#private::Returns::<#output>::new()).form()
-        })
+        let (private, output) = (&self.private, self.output(code!(())));
+        let inferred = self.output(code!(_));
+        code! {
+            let __form: #private::Form<#inferred, _> = {
+                use #private::probes::*;
+                (&&&&#private::Returns::<#output>::new()).form()
+            };
+        }
     }
 
     /// How to wait for Redis while holding the user's error, which may not be `Send`.
     /// Only `stale` and `always` ever do.
     fn patience(&self) -> TokenStream {
-        let (private, output) = (&self.private, self.output());
+        let (private, output) = (&self.private, self.output(code!(())));
         if self.options.stale.is_none() && self.options.always.is_none() {
             return code!(#private::Block);
         }
@@ -137,7 +140,7 @@ impl Expansion<'_> {
     /// type before it meets a `?` or a coercion. As the `else`, the body keeps its own braces, and
     /// with them its edition's drop order and its lints.
     fn body(&self, prelude: TokenStream) -> TokenStream {
-        let (output, body) = (self.output(), &self.function.body);
+        let (output, body) = (self.output(code!(_)), &self.function.body);
         code!(async move {
             #prelude
             if let ::core::option::Option::Some(__output) = ::core::option::Option::None::<#output> {
@@ -146,21 +149,21 @@ impl Expansion<'_> {
         })
     }
 
-    /// The output's type as a body may spell it: with `_` for each `impl Trait`.
-    fn output(&self) -> Type {
-        struct Infer;
+    /// The output's type with `stand_in` for each `impl Trait`, which a body may not spell.
+    fn output(&self, stand_in: TokenStream) -> Type {
+        struct Replace(TokenStream);
 
-        impl VisitMut for Infer {
+        impl VisitMut for Replace {
             fn visit_type_mut(&mut self, ty: &mut Type) {
                 match ty {
-                    Type::ImplTrait(_) => *ty = Type::Verbatim(code!(_)),
+                    Type::ImplTrait(_) => *ty = Type::Verbatim(self.0.clone()),
                     _ => visit_mut::visit_type_mut(self, ty),
                 }
             }
         }
 
         let mut output = self.function.output.clone();
-        Infer.visit_type_mut(&mut output);
+        Replace(stand_in).visit_type_mut(&mut output);
         output
     }
 }

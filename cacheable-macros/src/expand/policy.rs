@@ -47,7 +47,7 @@ impl Expansion<'_> {
         code!(#policy #(.tag(#tags))*)
     }
 
-    /// The `Rules` of one entry. Making them is what asks serde of the value.
+    /// `let rules = …;` for one entry. Making them is what asks serde of the value.
     pub(super) fn rules(&self) -> TokenStream {
         let private = &self.private;
         let form = code!(at self.function.output => __form);
@@ -74,13 +74,14 @@ impl Expansion<'_> {
                 options.local.as_ref().map(|limit| self.time(limit)),
             ),
         ];
-        code!(#start #(#steps)*)
+        code!(let __rules = #start; #(#steps)*)
     }
 
-    /// A step whose bounds on the output, if unmet, are reported at the option's name.
+    /// A statement of its own, so that its bounds on the output are reported at the option's name.
     fn rule(&self, option: &str, arguments: Option<TokenStream>) -> Option<TokenStream> {
         let (name, arguments) = self.options.name(option).zip(arguments)?;
-        Some(code!(at name => .#name(#arguments)))
+        let method = Ident::new(option, name.span().resolved_at(Span::mixed_site()));
+        Some(code!(at name => let __rules = __rules.#method(#arguments);))
     }
 
     pub(super) fn time_step(&self, method: &str, time: Option<&Time>) -> Option<TokenStream> {

@@ -48,14 +48,14 @@ impl Expansion<'_> {
         };
         code! {
             let __target = #target;
-            let __rules = #rules;
+            #rules
             #local_hit
             #call
         }
     }
 
     /// ```text
-    /// let mut batch = Batch::pairs(form, &ids[..]);
+    /// let mut batch = pairs(form, &ids[..]);
     /// batch.cache(current(), |id| (key, policy.clone()));
     /// let rules = batch.rules();
     /// batch(batch, rules, move |missing| async move { let ids = &missing[..]; … })
@@ -74,7 +74,7 @@ impl Expansion<'_> {
         );
         let start = match batch.by.as_ref().map(moving) {
             Some(by) => code!(#private::Batch::values(#form, #all, #by)),
-            None => code!(#private::Batch::pairs(#form, #all)),
+            None => code!(#private::pairs(#form, #all)),
         };
 
         let (id, cache, policy) = (&batch.id, self.cache(), self.policy());
@@ -91,7 +91,7 @@ impl Expansion<'_> {
         code! {
             let mut __batch = #start;
             #enable;
-            let __rules = #rules;
+            #rules
             #private::batch(__batch, __rules, move |mut __missing| #body)
         }
     }
@@ -111,11 +111,9 @@ fn missing_as(declared: Option<&Type>) -> TokenStream {
 
 /// Moves all of an argument into a detached body, used or not: it may be a guard.
 fn capture(Argument { name, cfgs, .. }: &Argument) -> TokenStream {
-    code! {
-        #(#cfgs)*
-        #[allow(clippy::used_underscore_binding)]
-        let _ = &#name;
-    }
+    let is_underscored = name.to_string().starts_with('_');
+    let allow = is_underscored.then(|| code!(#[allow(clippy::used_underscore_binding)]));
+    code!(#(#cfgs)* #allow let _ = &#name;)
 }
 
 /// Stable Rust lets a macro warn only by using something deprecated.

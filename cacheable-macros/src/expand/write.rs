@@ -20,11 +20,19 @@ impl Expansion<'_> {
             .and_then(|key| Some(self.key_from(&key.result(options, function)?, key)));
         let Some(key_from) = key_from else {
             let target = self.target();
-            return code!(#private::put(#target, #rules, move || #body));
+            return code! {
+                let __target = #target;
+                #rules
+                #private::put(__target, __rules, move || #body)
+            };
         };
         let (cache, policy) = (self.cache(), self.tagged(self.policy()));
         let target = self.if_enabled(code!((#cache, #policy)));
-        code!(#private::put_by_result(#target, #rules, #key_from, move || #body))
+        code! {
+            let __target = #target;
+            #rules
+            #private::put_by_result(__target, __rules, #key_from, move || #body)
+        }
     }
 
     /// `evict(Some(Eviction::new(current(), form).key(…).tag(…)), form, Block, move || body)`

@@ -1,7 +1,6 @@
 //! What follows an option's name.
 
-use proc_macro2::TokenStream;
-use syn::parse::{ParseStream, Parser};
+use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Lit, Path, Result, Token, token};
 
@@ -160,10 +159,7 @@ impl Value<'_> {
         }
         let content;
         syn::parenthesized!(content in self.input);
-        let content: TokenStream = content.parse()?;
-        parser
-            .parse2(content)
-            .map_err(|error| expected(error.span()))
+        parser(&content).map_err(|error| expected(error.span()))
     }
 
     fn malformed(&self, tokens: impl quote::ToTokens) -> Error {

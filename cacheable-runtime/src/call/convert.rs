@@ -1,7 +1,12 @@
-//! Turns the expressions in an attribute into what a [`Policy`] takes.
+//! Turns the expressions in an attribute into what the drivers take, or into a clear error.
 
+use std::borrow::Borrow;
+use std::hash::Hash;
 use std::time::Duration;
 
+use super::batch::Batch;
+use super::form::Form;
+use super::rules::Value;
 use crate::key::Key;
 use crate::policy::{FOREVER, Jitter, Policy};
 
@@ -36,13 +41,14 @@ pub fn duration(duration: impl IntoDuration) -> Duration {
     label = "expected a template or a `Key`",
     note = "write a template, as in `\"user:<id>\"`, or build a key with `key!(\"user:<id>\")`"
 )]
-pub trait IntoKey: Into<Key> {}
+pub trait AsKey: Borrow<Key> {}
 
 #[diagnostic::do_not_recommend]
-impl<K: Into<Key>> IntoKey for K {}
+impl<K: Borrow<Key>> AsKey for K {}
 
-pub fn to_key(key: impl IntoKey) -> Key {
-    key.into()
+/// Borrows, so that an argument that is the key is still there for the body.
+pub fn to_key(key: &impl AsKey) -> Key {
+    key.borrow().clone()
 }
 
 /// The policy of a function whose `ttl` is a closure.
@@ -53,4 +59,23 @@ pub fn ttl_by_value() -> Policy {
 pub fn jitter_share(mut policy: Policy, share: f64) -> Policy {
     policy.jitter = Jitter::Share(share);
     policy
+}
+
+#[diagnostic::on_unimplemented(
+    message = "a batch cannot tell which id each element of `{Self}` belongs to",
+    label = "expected a collection of `(id, value)` pairs, such as a `HashMap`",
+    note = "for a list of values, say where the id is: `batch(id in ids, by = |value| value.id)`"
+)]
+pub trait Pairs<Id, V>: IntoIterator<Item = (Id, V)> + FromIterator<(Id, V)> {}
+
+#[diagnostic::do_not_recommend]
+impl<Id, V, C: IntoIterator<Item = (Id, V)> + FromIterator<(Id, V)>> Pairs<Id, V> for C {}
+
+pub fn pairs<'a, R, C, Id, V>(form: Form<R, C>, ids: &[Id]) -> Batch<'a, R, C, Id, V>
+where
+    C: Pairs<Id, V>,
+    Id: Clone + Eq + Hash,
+    V: Value,
+{
+    Batch::pairs(form, ids)
 }

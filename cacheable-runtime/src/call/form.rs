@@ -2,6 +2,7 @@
 //!
 //! `(&&&&Returns::<R>::new()).form()` finds the impl with the most references that fits `R`. The
 //! impls carry no bounds, or a value without serde would fall through to the wrong one in silence.
+//! `R` only chooses the form, whose types are inferred afresh: an `impl Trait` has no name to ask with.
 
 use std::marker::PhantomData;
 
@@ -52,6 +53,27 @@ impl<T, E> Form<Result<T, E>, T> {
     }
 }
 
+#[diagnostic::on_unimplemented(
+    message = "`not_found` needs a function that returns `Result<{T}, _>`, and this one returns `{Self}`",
+    label = "names the error that counts as an absence",
+    note = "`None` and `Ok(None)` are absences already: remove `not_found`"
+)]
+pub trait ResultOf<T, E> {
+    fn error(&self) -> Option<&E>;
+    fn from_error(error: E) -> Self;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T, E> ResultOf<T, E> for Result<T, E> {
+    fn error(&self) -> Option<&E> {
+        self.as_ref().err()
+    }
+
+    fn from_error(error: E) -> Self {
+        Err(error)
+    }
+}
+
 pub struct Returns<R>(PhantomData<fn() -> R>);
 
 impl<R> Returns<R> {
@@ -62,8 +84,8 @@ impl<R> Returns<R> {
     }
 }
 
-pub trait FallibleOptional<T, E> {
-    fn form(&self) -> Form<Result<Option<T>, E>, T> {
+pub trait FallibleOptional {
+    fn form<T, E>(&self) -> Form<Result<Option<T>, E>, T> {
         Form {
             split: |result| result.map_err(Err),
             present: |value| Ok(Some(value)),
@@ -72,14 +94,14 @@ pub trait FallibleOptional<T, E> {
     }
 }
 
-pub trait Fallible<T, E> {
-    fn form(&self) -> Form<Result<T, E>, T> {
+pub trait Fallible {
+    fn form<T, E>(&self) -> Form<Result<T, E>, T> {
         Form::fallible()
     }
 }
 
-pub trait Optional<T> {
-    fn form(&self) -> Form<Option<T>, T> {
+pub trait Optional {
+    fn form<T>(&self) -> Form<Option<T>, T> {
         Form {
             split: Ok,
             present: Some,
@@ -88,13 +110,13 @@ pub trait Optional<T> {
     }
 }
 
-pub trait Plain<T> {
-    fn form(&self) -> Form<T, T> {
+pub trait Plain {
+    fn form<T>(&self) -> Form<T, T> {
         Form::plain()
     }
 }
 
-impl<T, E> FallibleOptional<T, E> for &&&Returns<Result<Option<T>, E>> {}
-impl<T, E> Fallible<T, E> for &&Returns<Result<T, E>> {}
-impl<T> Optional<T> for &Returns<Option<T>> {}
-impl<T> Plain<T> for Returns<T> {}
+impl<T, E> FallibleOptional for &&&Returns<Result<Option<T>, E>> {}
+impl<T, E> Fallible for &&Returns<Result<T, E>> {}
+impl<T> Optional for &Returns<Option<T>> {}
+impl<T> Plain for Returns<T> {}

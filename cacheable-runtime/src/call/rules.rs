@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::convert::IntoDuration;
-use super::form::Form;
+use super::form::{Form, ResultOf};
 use super::{Target, context, transaction};
 use crate::engine::{Draft, Engine, Found, Problem, Query};
 use crate::entry::{Absence, Content, Encoding, Serde};
@@ -66,13 +66,13 @@ trait NotFound<R> {
     fn make(&self) -> R;
 }
 
-impl<T, E, Is: Fn(&E) -> bool, Make: Fn() -> E> NotFound<Result<T, E>> for (Is, Make) {
-    fn is(&self, result: &Result<T, E>) -> bool {
-        result.as_ref().is_err_and(&self.0)
+impl<R, Is: Fn(&R) -> bool, Make: Fn() -> R> NotFound<R> for (Is, Make) {
+    fn is(&self, result: &R) -> bool {
+        self.0(result)
     }
 
-    fn make(&self) -> Result<T, E> {
-        Err(self.1())
+    fn make(&self) -> R {
+        self.1()
     }
 }
 
@@ -109,6 +109,20 @@ impl<'a, R, T> Rules<'a, R, T> {
             Serde::new(),
             absence,
         )
+    }
+
+    pub fn not_found<E>(
+        mut self,
+        is: impl Fn(&E) -> bool + Send + 'a,
+        make: impl Fn() -> E + Send + 'a,
+    ) -> Self
+    where
+        R: ResultOf<T, E>,
+    {
+        let is = move |result: &R| result.error().is_some_and(&is);
+        self.wrapping.not_found = Some(Box::new((is, move || R::from_error(make()))));
+        self.absence = Absence::Outside;
+        self
     }
 
     #[inline]
@@ -160,18 +174,6 @@ impl<'a, R, T> Rules<'a, R, T> {
             (None, Some(not_found)) => not_found.make(),
             (answer, _) => self.wrapping.form.join(answer),
         }
-    }
-}
-
-impl<'a, T, E> Rules<'a, Result<T, E>, T> {
-    pub fn not_found(
-        mut self,
-        is: impl Fn(&E) -> bool + Send + 'a,
-        make: impl Fn() -> E + Send + 'a,
-    ) -> Self {
-        self.wrapping.not_found = Some(Box::new((is, make)));
-        self.absence = Absence::Outside;
-        self
     }
 }
 
