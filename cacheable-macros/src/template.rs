@@ -151,3 +151,84 @@ fn identifier(name: &str, span: Span) -> Option<Ident> {
     // The lexer skips comments, so it may have read less than the whole name.
     (raw == format!("r#{name}")).then(|| Ident::new_raw(name, span))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const PIECES: &[&str] = &[
+        "<",
+        "<",
+        ">",
+        ">",
+        ":",
+        ".",
+        "<id>",
+        ":<a.0>",
+        "id",
+        "hash",
+        "self",
+        "Self",
+        "crate",
+        "_",
+        "r#",
+        "type",
+        "0",
+        "4294967296",
+        "+",
+        "{",
+        "}",
+        "$",
+        " ",
+        "\n",
+        "é",
+        "e\u{301}",
+        "²",
+        "東",
+        "🦀",
+        "'",
+        "\"",
+        "\\",
+        "/*",
+        "*/",
+        "//",
+        "(",
+        "#",
+    ];
+
+    #[test]
+    fn any_text_gives_a_complaint_or_an_unambiguous_template() {
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut with_placeholders = 0;
+        for _ in 0..100_000 {
+            let mut pieces = |most| -> String {
+                (0..random.usize(..=most))
+                    .map(|_| PIECES[random.usize(..PIECES.len())])
+                    .collect()
+            };
+            let template = format!("{}<{}>{}", pieces(2), pieces(3), pieces(3));
+            if let Ok(parts) = parts(&template, Span::call_site()) {
+                assert_unambiguous(&parts, &template);
+                with_placeholders += 1;
+            }
+        }
+        assert!(
+            with_placeholders > 100,
+            "only {with_placeholders} were valid"
+        );
+    }
+
+    fn assert_unambiguous(parts: &[Part], template: &str) {
+        assert!(matches!(parts[0], Part::Text(_)), "{template:?}");
+        let mut separated = true;
+        for part in parts {
+            match part {
+                Part::Text(text) => {
+                    assert!(!text.contains(['{', '}', '<', '>', '\n']), "{template:?}");
+                    separated |= text.contains(':');
+                }
+                Part::Placeholder(_) => assert!(std::mem::take(&mut separated), "{template:?}"),
+            }
+        }
+    }
+}

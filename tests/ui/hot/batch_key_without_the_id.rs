@@ -1,0 +1,10 @@
+use cacheable_runtime::cacheable;
+
+#[cacheable(key = "users", ttl = 60, batch(id in ids))]
+async fn find(ids: &[u64]) -> Vec<(u64, u64)> {
+    ids.iter().map(|&id| (id, id)).collect()
+}
+
+fn main() {
+    let _call = find(&[1]);
+}

@@ -1,0 +1,5 @@
+use cacheable_runtime::key;
+
+fn main() {
+    let _key = key!("user:<id>", 7);
+}

@@ -1,0 +1,10 @@
+use cacheable_runtime::cache_evict;
+
+#[cache_evict(allEntries = true)]
+async fn find(id: u64) -> u64 {
+    id
+}
+
+fn main() {
+    let _call = find(1);
+}
