@@ -33,12 +33,6 @@ pub(super) struct Group<'a, I> {
     items: &'a [I],
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Order {
-    Any,
-    AsListed,
-}
-
 impl RedisStore {
     pub(super) async fn read(&self, names: &[Name], timed: bool) -> Replies<Option<Record>> {
         let mut groups = self.groups(names);
@@ -49,7 +43,7 @@ impl RedisStore {
                     .into_iter()
                     .chain(groups)
                     .map(|group| self.read_group(group, timed));
-                Box::pin(self.gather(Vec::from_iter(reads), Order::Any)).await
+                Box::pin(self.gather(Vec::from_iter(reads))).await
             }
         }
     }
@@ -58,7 +52,6 @@ impl RedisStore {
     pub(super) fn eval<'a, I: Item, T: Send + 'a>(
         &'a self,
         items: &'a [I],
-        order: Order,
         start: impl Fn() -> Invocation,
         add: impl Fn(&mut Invocation, &I),
         read: Reader<T>,
@@ -71,7 +64,7 @@ impl RedisStore {
                 .for_each(|item| add(&mut invocation, item));
             self.eval_group(group.slot, group.items.len(), invocation, read)
         };
-        Box::pin(self.gather(self.groups(items).map(run).collect(), order))
+        Box::pin(self.gather(self.groups(items).map(run).collect()))
     }
 
     fn groups<'a, I: Item>(&'a self, mut rest: &'a [I]) -> impl Iterator<Item = Group<'a, I>> {
@@ -91,16 +84,8 @@ impl RedisStore {
     }
 
     /// One server gets one chunk at a time, so that other clients are served in between.
-    async fn gather<T>(
-        &self,
-        commands: Vec<impl Future<Output = Replies<T>>>,
-        order: Order,
-    ) -> Replies<T> {
-        let window = if self.sharded && order == Order::Any {
-            CLUSTER_WINDOW
-        } else {
-            1
-        };
+    async fn gather<T>(&self, commands: Vec<impl Future<Output = Replies<T>>>) -> Replies<T> {
+        let window = if self.sharded { CLUSTER_WINDOW } else { 1 };
         let mut replies = stream::iter(commands).buffered(window);
         let mut all = Replies::new();
         while let Some(some) = replies.next().await {

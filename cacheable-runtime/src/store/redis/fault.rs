@@ -47,6 +47,9 @@ impl Fault {
             "READONLY" | "LOADING" | "MASTERDOWN" | "BUSY" | "NOAUTH" | "WRONGPASS" | "DENIED" => {
                 Self::Outage(Error::unavailable(message))
             }
+            "ERR" if details.starts_with("max number of clients") => {
+                Self::Outage(Error::unavailable(message))
+            }
             "MOVED" => Self::Failed(Error::refused(format_args!(
                 "{message}; use a redis+cluster:// URL"
             ))),

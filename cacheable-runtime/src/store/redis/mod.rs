@@ -23,6 +23,7 @@ mod subscription;
 #[cfg(feature = "tls")]
 mod tls;
 
+use std::slice;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -37,7 +38,6 @@ use super::{
 };
 use crate::background::Task;
 use crate::error::Error;
-use dispatch::Order;
 use names::Names;
 use refusals::Refusals;
 use router::Router;
@@ -72,6 +72,7 @@ impl RedisStore {
             timeout,
             // A write that changes nothing, and that a replica refuses.
             probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
+            loss: "Redis is unavailable; calls run uncached and evictions are queued until it is back",
             #[cfg(feature = "tls")]
             tls: url.tls.as_ref().map(tls::connector).transpose()?,
         };
@@ -99,18 +100,38 @@ impl RedisStore {
         call.key(self.names.entry(key)).key(self.names.lock(key))
     }
 
-    fn evict_once<'a>(&'a self, names: &'a [Name], order: Order) -> Pending<'a, bool> {
+    fn evict_once<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
         let add = |call: &mut Invocation, name: &Name| match name {
             Name::Entry(key) => _ = self.entry_and_lock(call, key).arg(2),
             Name::Tag(tag) => _ = call.key(self.names.tag(tag)).arg(1),
         };
-        self.eval(
-            names,
-            order,
-            || self.call(&script::EVICT),
-            add,
-            script::flag,
-        )
+        self.eval(names, || self.call(&script::EVICT), add, script::flag)
+    }
+
+    async fn evict_in_turn(&self, names: &[Name]) -> Replies<bool> {
+        let mut replies = Replies::new();
+        for name in names {
+            let reply = self.evict_once(slice::from_ref(name)).await;
+            match (&reply[..], name) {
+                ([Err(_)], Name::Entry(key)) => replies.extend(self.evict_apart(key).await),
+                _ => replies.extend(reply),
+            }
+        }
+        replies
+    }
+
+    /// A migrating slot refuses a command for two keys unless both are on one node. The lock goes
+    /// first, or its holder could store an old value once the entry is gone.
+    async fn evict_apart(&self, key: &SmolStr) -> Replies<bool> {
+        let delete = |stored: SmolStr| {
+            let add = move |call: &mut Invocation, _: &SmolStr| _ = call.key(stored.clone()).arg(1);
+            let start = || self.call(&script::EVICT);
+            self.eval(slice::from_ref(key), start, add, script::flag)
+        };
+        match delete(self.names.lock(key)).await {
+            failed if failed.iter().any(Result::is_err) => failed,
+            _ => delete(self.names.entry(key)).await,
+        }
     }
 }
 
@@ -142,14 +163,13 @@ impl Store for RedisStore {
                 .arg(identity)
                 .millis(life);
         };
-        self.eval(claims, Order::Any, start, add, script::acquired)
+        self.eval(claims, start, add, script::acquired)
     }
 
     fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
         let add = |call: &mut Invocation, key: &SmolStr| _ = call.key(self.names.lock(key));
         self.eval(
             keys,
-            Order::Any,
             || self.call_as(&script::SEIZE, by),
             add,
             script::token,
@@ -158,13 +178,7 @@ impl Store for RedisStore {
 
     fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
         let add = |call: &mut Invocation, tag: &SmolStr| _ = call.key(self.names.tag(tag));
-        self.eval(
-            tags,
-            Order::Any,
-            || self.call_as(&script::TAGS, by),
-            add,
-            script::token,
-        )
+        self.eval(tags, || self.call_as(&script::TAGS, by), add, script::token)
     }
 
     fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, bool> {
@@ -177,13 +191,7 @@ impl Store for RedisStore {
                 .arg(extension.token.as_str())
                 .millis(extension.life);
         };
-        self.eval(
-            extensions,
-            Order::Any,
-            || self.call(&script::EXTEND),
-            add,
-            script::flag,
-        )
+        self.eval(extensions, || self.call(&script::EXTEND), add, script::flag)
     }
 
     fn commit<'a>(&'a self, commits: &'a [Commit], writer: Writer) -> Pending<'a, Committed> {
@@ -206,7 +214,7 @@ impl Store for RedisStore {
                 self.refusals.stored();
             }
         };
-        self.eval(commits, Order::Any, start, add, script::committed)
+        self.eval(commits, start, add, script::committed)
             .inspect(note_success)
             .boxed()
     }
@@ -223,23 +231,20 @@ impl Store for RedisStore {
                 .arg(failures)
                 .millis(cool_down);
         };
-        self.eval(
-            releases,
-            Order::Any,
-            || self.call(&script::RELEASE),
-            add,
-            script::done,
-        )
+        self.eval(releases, || self.call(&script::RELEASE), add, script::done)
     }
 
     /// An entry that is built from another must go last, or it can be rebuilt from the old one.
     /// A list too long to send in turn is sent twice instead, which covers one level of that.
     fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        if !self.sharded || names.len() <= ORDERED_EVICTIONS {
-            return self.evict_once(names, Order::AsListed);
+        if !self.sharded {
+            return self.evict_once(names);
         }
-        self.evict_once(names, Order::Any)
-            .then(|_| self.evict_once(names, Order::Any))
+        if names.len() <= ORDERED_EVICTIONS {
+            return self.evict_in_turn(names).boxed();
+        }
+        self.evict_once(names)
+            .then(|_| self.evict_once(names))
             .boxed()
     }
 

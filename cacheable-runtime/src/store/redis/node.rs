@@ -143,7 +143,7 @@ impl Node {
             State::Down(first) => return first.clone(),
             state => *state = State::Down(error.clone()),
         }
-        tracing::warn!(%error, "Redis is unavailable; calls run uncached and evictions are queued until it is back");
+        tracing::warn!(%error, "{}", self.dialer.loss);
         background::spawn(probe_until_up(Arc::downgrade(self)));
         error
     }

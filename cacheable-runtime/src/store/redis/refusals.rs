@@ -17,7 +17,7 @@ pub(super) struct Refusals(Mutex<State>);
 enum State {
     #[default]
     Quiet,
-    Reported,
+    Reported(Error),
     Ended(Instant),
 }
 
@@ -25,9 +25,9 @@ impl Refusals {
     pub(super) fn refused(&self, error: &Error) {
         let mut state = self.0.lock();
         match *state {
-            State::Reported => return,
+            State::Reported(_) => return,
             State::Ended(at) if at.elapsed() < RELAPSE => return,
-            State::Quiet | State::Ended(_) => *state = State::Reported,
+            State::Quiet | State::Ended(_) => *state = State::Reported(error.clone()),
         }
         drop(state);
         tracing::warn!(%error, "Redis refuses the cache's commands; those calls run uncached");
@@ -35,10 +35,11 @@ impl Refusals {
 
     pub(super) fn stored(&self) {
         let mut state = self.0.lock();
-        if let State::Reported = *state {
+        if let State::Reported(error) = &*state {
+            let was = error.clone();
             *state = State::Ended(Instant::now());
             drop(state);
-            tracing::info!("Redis accepts the cache's commands again");
+            tracing::info!(%was, "Redis accepts the cache's commands again");
         }
     }
 }

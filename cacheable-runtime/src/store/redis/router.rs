@@ -41,6 +41,8 @@ impl Router {
                 // The probe's key would belong to one node only, and a replica redirects anyway.
                 let dialer = Dialer {
                     probe: redis::cmd("PING"),
+                    loss: "a cluster node is unavailable; for its keys, calls run uncached and \
+                           evictions are queued until it is back or replaced",
                     ..dialer
                 };
                 Self::Discovered(Directory::new(Source::Cluster, seeds, None, dialer))

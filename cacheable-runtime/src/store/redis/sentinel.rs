@@ -14,6 +14,7 @@ pub(super) fn dialer(to_master: &Dialer, login: Option<Login>) -> Dialer {
         login: login.or_else(|| to_master.login.clone()),
         database: 0,
         probe: cmd("PING"),
+        loss: "a Sentinel is unavailable; the others are asked, and a known master stays in use",
         ..to_master.clone()
     }
 }

@@ -34,6 +34,8 @@ pub(super) struct Dialer {
     pub(super) timeout: Duration,
     /// Succeeds only on a server that can do our work.
     pub(super) probe: Cmd,
+    /// What the log says when such a server is lost.
+    pub(super) loss: &'static str,
     #[cfg(feature = "tls")]
     pub(super) tls: Option<tokio_rustls::TlsConnector>,
 }

@@ -11,11 +11,11 @@ pub(super) fn connector(roots: &Roots) -> Result<TlsConnector, Error> {
     let (found, source) = match roots {
         Roots::System => (
             rustls_native_certs::load_native_certs(),
-            "this system's trust store",
+            "this system's trust store".to_owned(),
         ),
         Roots::File(path) => (
             rustls_native_certs::load_certs_from_paths(Some(path), None),
-            "the URL's `ca` file",
+            format!("the `ca` file {}", path.display()),
         ),
     };
     let mut store = RootCertStore::empty();
