@@ -40,6 +40,7 @@ impl Cluster {
         (0..SHARDS).for_each(|shard| cluster.add_master(shard));
         cluster.gossip_until("INFO", &format!("cluster_slots_ok:{SLOTS}"));
         cluster.gossip_until("INFO", "cluster_state:ok");
+        cluster.wait_for_links();
         cluster
     }
 
@@ -83,19 +84,20 @@ impl Cluster {
         &self.nodes[(index.expect("the node is one of ours") + SHARDS) % (2 * SHARDS)]
     }
 
-    /// Makes `replica` its shard's master, whether or not the old one runs.
+    /// Waits until the replica of `master` has every write so far.
+    pub fn wait_for_replica_of(&self, master: &Node) {
+        self.partner(master).catch_up_with(master);
+    }
+
+    /// Makes `replica` its shard's master. An old one that still runs loses no write, and steps down.
+    ///
+    /// There is no vote, since one that fails is not repeated for minutes.
     pub fn promote(&self, replica: &Node) {
-        let manner = if self.partner(replica).is_master() {
-            &[][..]
-        } else {
-            &["FORCE"]
-        };
-        eventually_blocking("the replica agrees to fail over", || {
-            replica
-                .try_query::<()>(&[&["CLUSTER", "FAILOVER"], manner].concat())
-                .is_ok()
-        });
+        let running_master = Some(self.partner(replica)).filter(|node| node.is_master());
+        running_master.inspect(|master| replica.catch_up_with(master));
+        replica.run(&["CLUSTER", "FAILOVER", "TAKEOVER"]);
         replica.wait_for_report(&["INFO", "replication"], "role:master");
+        running_master.inspect(|master| master.wait_for_replication());
     }
 
     /// Starts to move the slot of `key`. Its owner answers `ASK` for the keys that it lacks.
@@ -159,6 +161,11 @@ impl Cluster {
             replica.wait_for_replication();
             self.gossip_until("NODES", &format!("slave {}", id(master)));
         }
+        self.wait_for_links();
+    }
+
+    /// Until then, a message may not reach every node.
+    fn wait_for_links(&self) {
         eventually_blocking("the links that gossip replaced are back", || {
             let mut states = self
                 .nodes

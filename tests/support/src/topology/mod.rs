@@ -84,6 +84,25 @@ impl Node {
         self.reports(&["INFO", "replication"], "role:master")
     }
 
+    pub fn has_subscribers(&self) -> bool {
+        !self
+            .query::<Vec<String>>(&["PUBSUB", "CHANNELS"])
+            .is_empty()
+    }
+
+    fn catch_up_with(&self, master: &Self) {
+        let written = master.replication_offset();
+        eventually_blocking("the replica has every write", || {
+            self.replication_offset() >= written
+        });
+    }
+
+    fn replication_offset(&self) -> u64 {
+        let info: redis::InfoDict = self.query(&["INFO", "replication"]);
+        info.get("master_repl_offset")
+            .expect("every server reports one")
+    }
+
     fn reports(&self, command: &[&str], text: &str) -> bool {
         self.try_query::<String>(command)
             .is_ok_and(|reply| reply.contains(text))

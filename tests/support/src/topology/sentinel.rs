@@ -66,6 +66,13 @@ impl Sentinel {
         master.expect("the master is one of ours")
     }
 
+    /// Waits until the replica has every write so far.
+    pub fn wait_for_replica(&self) {
+        self.nodes
+            .iter()
+            .for_each(|node| node.catch_up_with(self.master()));
+    }
+
     /// Promotes the replica while the old master lives on, and waits until the sentinel names it.
     pub fn fail_over(&self) {
         self.promote_by(|_| {
