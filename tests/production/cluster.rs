@@ -1,0 +1,171 @@
+//! Following slots as nodes die, fail over and hand them on.
+
+use cacheable_runtime::key;
+use test_support::{Cluster, Node, eventually, free_port};
+
+use crate::shop::{ITEMS, Shop};
+
+fn other_than<'a>(cluster: &'a Cluster, node: &Node) -> &'a Node {
+    cluster
+        .masters()
+        .find(|other| other.port() != node.port())
+        .unwrap()
+}
+
+#[tokio::test]
+async fn one_live_seed_is_enough_to_find_every_node() {
+    let cluster = Cluster::start();
+    let seed = cluster.nodes()[1].address();
+    let shop = Shop::open(&format!("redis+cluster://127.0.0.1:{},{seed}", free_port()));
+    shop.assert_survives(|| (), || ()).await;
+    assert!(cluster.nodes().iter().all(|node| !node.keys().is_empty()));
+    assert_eq!(shop.cache.stats().errors, 0);
+}
+
+#[tokio::test]
+async fn a_master_is_killed_and_its_replica_takes_over() {
+    let cluster = Cluster::with_replicas();
+    let shop = Shop::open(&cluster.url());
+    for master in &cluster.nodes()[..2] {
+        let kill = || {
+            cluster.wait_for_replica_of(master);
+            master.kill();
+        };
+        shop.assert_survives(kill, || cluster.promote(cluster.partner(master)))
+            .await;
+    }
+}
+
+#[tokio::test]
+async fn a_planned_failover_in_mid_load() {
+    let cluster = Cluster::with_replicas();
+    let shop = Shop::open(&cluster.url());
+    shop.until_cached().await;
+    let fail_over = || cluster.promote(cluster.partner(cluster.owner("price:99")));
+    shop.load_around(async || fail_over()).await;
+    assert!(cluster.owner("price:99").get("price:99").is_some());
+    shop.assert_survives(fail_over, || ()).await;
+}
+
+/// Whichever node it is, also the one that holds the subscription.
+async fn assert_others_go_on(open: fn(&str) -> Shop, fault: fn(&Node), repair: fn(&Node)) {
+    let cluster = Cluster::start();
+    let shop = open(&cluster.url());
+    shop.until_cached().await;
+    let victim = cluster
+        .nodes()
+        .iter()
+        .find(|node| node.has_subscribers())
+        .unwrap();
+    let elsewhere = |id: &u64| cluster.owner(&format!("price:{id}")).port() != victim.port();
+    let ids: Vec<u64> = (10..30).filter(elsewhere).collect();
+
+    fault(victim);
+    shop.carry_on().await;
+    for shop in [&shop, &open(&cluster.url())] {
+        for &id in &ids {
+            shop.cache.evict(key!("price:<id>")).await;
+            eventually("a key on a live node hits", async || {
+                let loads = shop.loads();
+                shop.price(id).await == 100 * id && shop.loads() == loads
+            })
+            .await;
+        }
+    }
+    eventually("the subscription moves", async || {
+        let mut others = cluster
+            .nodes()
+            .iter()
+            .filter(|node| node.port() != victim.port());
+        others.any(Node::has_subscribers)
+    })
+    .await;
+    repair(victim);
+    shop.assert_recovers().await;
+}
+
+#[tokio::test]
+async fn one_dead_node_does_not_stop_caching_on_the_others() {
+    assert_others_go_on(Shop::open, |node| node.kill(), |node| node.restart()).await;
+}
+
+#[tokio::test]
+async fn one_frozen_node_does_not_stop_caching_on_the_others() {
+    assert_others_go_on(Shop::impatient, |node| node.freeze(), |node| node.thaw()).await;
+}
+
+#[tokio::test]
+async fn a_slot_moves_with_its_entry() {
+    let cluster = Cluster::start();
+    let shop = Shop::open(&cluster.url());
+    shop.until_cached().await;
+    for key in ["price:1", "offer:2", "{item:3}:tag", "label:4", "stock:5"] {
+        let target = other_than(&cluster, cluster.owner(key));
+        cluster.begin_migration(key, target);
+        assert!(shop.check(ITEMS).await, "before {key} moves");
+        cluster.migrate_key(key, target);
+        assert!(shop.check(ITEMS).await, "after {key} moves");
+        cluster.finish_migration(key, target);
+        assert!(shop.check(ITEMS).await, "after the slot of {key} moves");
+    }
+    assert_eq!(shop.cache.stats().errors, 0);
+}
+
+#[tokio::test]
+async fn a_write_wins_at_every_step_of_a_migration() {
+    let cluster = Cluster::start();
+    let shop = Shop::open(&cluster.url());
+    for key in ["price:1", "{item:1}:tag", "label:1"] {
+        for entry_has_moved in [false, true] {
+            let target = other_than(&cluster, cluster.owner(key));
+            shop.until_cached().await;
+            cluster.begin_migration(key, target);
+            if entry_has_moved {
+                cluster.migrate_key(key, target);
+            }
+            shop.raise_price(1).await;
+            shop.check([1]).await;
+            shop.peer().check([1]).await;
+            cluster.finish_migration(key, target);
+            shop.assert_recovers().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_eviction_in_mid_migration_voids_a_load() {
+    let cluster = Cluster::start();
+    let shop = Shop::open(&cluster.url());
+    let target = other_than(&cluster, cluster.owner("price:99"));
+    shop.load_around(async || {
+        cluster.begin_migration("price:99", target);
+        let writer = shop.peer();
+        writer.raise_price(99).await;
+        assert_eq!(writer.cache.stats().queued_evictions, 0);
+        cluster.finish_migration("price:99", target);
+    })
+    .await;
+    assert_eq!(shop.price(99).await, 9901);
+}
+
+#[tokio::test]
+async fn a_lock_moves_in_mid_load() {
+    let cluster = Cluster::start();
+    let shop = Shop::open(&cluster.url());
+    let target = other_than(&cluster, cluster.owner("price:99"));
+    shop.load_around(async || {
+        cluster.begin_migration("price:99", target);
+        cluster.finish_migration("price:99", target);
+    })
+    .await;
+    assert_eq!(target.keys(), ["price:99"]);
+}
+
+#[cfg(feature = "tls")]
+#[tokio::test]
+async fn tls_and_a_password() {
+    let cluster = Cluster::secured(test_support::Security::strict());
+    let shop = Shop::open(&cluster.url());
+    shop.assert_survives(|| (), || ()).await;
+    assert_eq!(shop.cache.stats().errors, 0);
+}
