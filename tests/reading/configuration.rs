@@ -146,6 +146,9 @@ async fn a_url_works_as_people_type_it() {
         format!("REDIS://LOCALHOST:{port}/"),
         format!("  redis://127.0.0.1:{port}/\r\n"),
         format!("\u{a0}redis://127.0.0.1:{port}/\u{a0}"),
+        format!("\u{feff}redis://127.0.0.1:{port}/"),
+        format!("\"redis://127.0.0.1:{port}/\""),
+        format!("'redis://127.0.0.1:{port}/'"),
     ] {
         assert_stores_as(patient(&url), &server, "user:1").await;
     }
@@ -165,12 +168,23 @@ async fn a_password_works_as_people_type_it() {
 }
 
 #[tokio::test]
+async fn a_plus_in_a_parameter_is_not_a_space() {
+    let server = Server::with_args(["--requirepass", "c2+cmV0==", "--unixsocket", "redis.sock"]);
+    let url = format!(
+        "redis+unix://{}/redis.sock?pass=c2+cmV0==",
+        server.dir().display()
+    );
+    assert_stores_as(patient(&url), &server, "user:1").await;
+}
+
+#[tokio::test]
 async fn a_namespace_works_as_people_type_it() {
     let server = Server::start();
     for (namespace, key) in [
         ("shop", "shop:user:1"),
         ("shop:", "shop:user:1"),
         (" shop\r\n", "shop:user:1"),
+        ("\"shop\"", "shop:user:1"),
         ("Shop:eu-1", "Shop:eu-1:user:1"),
         ("商店", "商店:user:1"),
         ("", "user:1"),

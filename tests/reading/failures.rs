@@ -163,26 +163,6 @@ async fn dropped_waiters_hold_nobody_up(store: Store) {
     assert_eq!(holder.await.unwrap(), row("Ada"));
 }
 
-#[tokio::test]
-async fn a_hung_holder_is_overtaken() {
-    on_all_backends_at_once(async |store| {
-        let [here, there] =
-            store.two_caches_with(|cache| cache.takeover_after(Duration::from_millis(300)));
-        for waiters in [&here, &there] {
-            let holder = DoomedHolder::start(&here, Mishap::Drop).await;
-            Crowd::of(20, waiters, || async { row("Ada") })
-                .all_get(row("Ada"))
-                .await;
-
-            assert_eq!(find(&there, 1, no_query()).await, row("Ada"));
-            store.assert_holds_only(&["user:1"]);
-            holder.fail().await;
-            here.evict(key!("user:1")).await;
-        }
-    })
-    .await;
-}
-
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_body_that_always_fails_answers_a_thousand_callers_in_few_rounds() {
     on_all_backends_at_once(async |store| {

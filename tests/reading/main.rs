@@ -4,6 +4,7 @@
 mod backend;
 mod users;
 
+mod clock;
 mod configuration;
 mod defaults;
 mod evictions;

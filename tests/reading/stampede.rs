@@ -1,12 +1,8 @@
 //! Callers of a cold key cause one load.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
-use test_support::child;
-use tokio::time::sleep;
 
-use crate::backend::{Store, on_all_backends_at_once};
+use crate::backend::Store;
 use crate::users::{Crowd, Database, call, find, find_without_lock, no_query, row, until_waits};
 
 on_every_backend!(
@@ -98,30 +94,4 @@ async fn a_body_may_reach_its_own_key(store: Store) {
 
     assert_eq!(outer.await, row("outer and inner"));
     assert_eq!(find(&cache, 1, no_query()).await, row("outer and inner"));
-}
-
-/// Isolated, so that renewals do not share the library's thread with hundreds of other caches.
-#[tokio::test]
-async fn a_body_that_lasts_five_leases_runs_once_and_is_stored() {
-    child::isolated(&[], async || {
-        on_all_backends_at_once(last_five_leases).await
-    })
-    .await;
-}
-
-async fn last_five_leases(store: Store) {
-    const LEASE: Duration = Duration::from_secs(1);
-    let [here, there] = store.two_caches_with(|cache| cache.lease(LEASE));
-    let database = Database::slow("Ada");
-    let holder = call(&here, database.query());
-    database.gate.reached().await;
-    let crowd = Crowd::waiting(5, &there, || database.query()).await;
-    sleep(5 * LEASE).await;
-    database.gate.open();
-
-    crowd.all_get(row("Ada")).await;
-    assert_eq!(holder.await.unwrap(), row("Ada"));
-    assert_eq!(database.queries(), 1, "on {:?}", store.backend);
-    assert_eq!(find(&here, 1, no_query()).await, row("Ada"));
-    store.assert_holds_only(&["user:1"]);
 }
