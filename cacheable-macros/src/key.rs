@@ -1,6 +1,6 @@
 //! A key or a tag as the user wrote it.
 
-use proc_macro2::{Spacing, Span, TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::parse::{Parse, ParseStream};
 use syn::{Expr, Ident, Lit, LitStr, Path, Result, Token};
@@ -74,7 +74,9 @@ fn names(tokens: TokenStream) -> Vec<Ident> {
     let mut found = Vec::new();
     let mut after_dot = false;
     for token in tokens {
-        let is_dot = matches!(&token, TokenTree::Punct(p) if p.as_char() == '.' && p.spacing() == Spacing::Alone);
+        let is_dot = matches!(&token, TokenTree::Punct(punct) if punct.as_char() == '.');
+        // One dot comes before a field, but two before the end of a range.
+        let is_field_dot = is_dot && !after_dot;
         match token {
             TokenTree::Ident(name) if !after_dot => found.push(name),
             TokenTree::Group(group) => found.extend(names(group.stream())),
@@ -85,7 +87,7 @@ fn names(tokens: TokenStream) -> Vec<Ident> {
             }
             _ => {}
         }
-        after_dot = is_dot;
+        after_dot = is_field_dot;
     }
     found
 }
@@ -98,7 +100,8 @@ pub struct KeyCall {
 
 impl Parse for KeyCall {
     fn parse(input: ParseStream) -> Result<Self> {
-        const USAGE: &str = "`key!` takes one template, whose placeholders name variables in scope: `key!(\"user:<id>\")`";
+        const USAGE: &str = "`key!` takes one template, whose placeholders \
+                             name variables in scope: `key!(\"user:<id>\")`";
         let runtime = input.call(Path::parse_mod_style)?;
         input.parse::<Token![,]>()?;
         let source: LitStr = input

@@ -44,8 +44,9 @@ fn is_data(ty: &Type) -> bool {
         Type::Reference(reference) => is_data(&reference.elem),
         Type::Slice(slice) => is_data(&slice.elem),
         Type::Array(array) => is_data(&array.elem),
-        Type::ImplTrait(opaque) => opaque.bounds.iter().any(|bound| {
-            matches!(bound, TypeParamBound::Trait(bound) if bound.path.segments.last().is_some_and(names_data))
+        Type::ImplTrait(opaque) => opaque.bounds.iter().any(|bound| match bound {
+            TypeParamBound::Trait(bound) => bound.path.segments.last().is_some_and(names_data),
+            _ => false,
         }),
         other => last_segment(other).is_some_and(names_data),
     }

@@ -1,5 +1,6 @@
 //! The returned future is small, lazy, and `Send` if it was.
 
+use std::cell::Cell;
 use std::error::Error;
 use std::hint::black_box;
 
@@ -101,12 +102,14 @@ fn stays_send_with_an_error_that_is_not() {
 }
 
 #[test]
-fn stays_send_with_an_argument_that_is_not_sync() {
+fn stays_send_with_an_argument_and_a_value_that_are_not_sync() {
     fn assert_send(_: impl Send) {}
 
     #[cacheable(key = "a:<id:hash>", ttl = 60, condition = id.get() > 0)]
-    async fn read(id: std::cell::Cell<u64>) -> String {
-        id.get().to_string()
+    #[cache_put(key = "b", ttl = 60)]
+    #[cache_evict(key = "c:<result:hash>")]
+    async fn read(id: Cell<u64>) -> Cell<u64> {
+        id
     }
 
     assert_send(read(1.into()));

@@ -116,6 +116,11 @@ async fn an_argument_that_is_accounted_for_or_not_data_gets_no_warning() {
         ran(request_id + viewer.id)
     }
 
+    #[cacheable(key = page_key((0..end).sum()), ttl = 60)]
+    async fn by_range(end: u32) -> u64 {
+        ran(end.into())
+    }
+
     #[cacheable(key = key!("page:<page>"), ttl = 60)]
     async fn by_macro(page: u32) -> u64 {
         ran(page.into())
@@ -124,6 +129,7 @@ async fn an_argument_that_is_accounted_for_or_not_data_gets_no_warning() {
     isolated(async {
         assert_eq!(by_function(1, 10, 0, &User { id: 1 }).await, 11);
         assert_eq!(by_function(1, 20, 1, &User { id: 2 }).await, 11);
+        assert_eq!(by_range(2).await, 11);
         assert_eq!(by_macro(1).await, 11);
         assert_eq!(runs(), 1);
     })

@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use cacheable_runtime::{Cache, cache_evict, cache_put, cacheable};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tracing::instrument;
 use tracing::subscriber::set_default;
 
@@ -119,6 +121,35 @@ async fn async_trait_methods_with_batch_and_spawn() {
         );
     })
     .await;
+}
+
+#[tokio::test]
+async fn async_trait_with_associated_types_and_an_error_that_is_not_send() {
+    #[async_trait]
+    trait Source: Sync {
+        type Item: Serialize + DeserializeOwned + Send;
+        type Error;
+
+        fn read(&self, name: &str) -> Result<Self::Item, Self::Error>;
+
+        #[cacheable(key = "read:<name>", ttl = |_| 60, stale = 5, tags = ["tag:<name>"])]
+        #[cache_put(key = "put:<name>", ttl = 60)]
+        #[cache_evict(key = "evict:<name>", always = true)]
+        async fn get(&self, name: &str) -> Result<Self::Item, Self::Error> {
+            ran(self.read(name))
+        }
+    }
+
+    impl Source for User {
+        type Item = u64;
+        type Error = Rc<str>;
+
+        fn read(&self, name: &str) -> Result<u64, Rc<str>> {
+            name.parse().map_err(|_| name.into())
+        }
+    }
+
+    check_all(7, 7, async || User { id: 1 }.get("7").await.unwrap()).await;
 }
 
 #[tokio::test]

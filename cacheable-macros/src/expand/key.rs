@@ -72,7 +72,7 @@ impl Expansion<'_> {
     ///
     /// ```text
     /// let part0 = KeyWriter::new(…).display(&org);
-    /// move |result| KeyWriter::new(…).literal("user:").append(&part0).literal(":").display(&result.id).finish()
+    /// move |result| KeyWriter::new(…).literal(…).append(&part0).literal(…).display(&result.id).finish()
     /// ```
     pub(super) fn key_from(&self, result: &Ident, key: &Key) -> TokenStream {
         let private = &self.private;

@@ -6,7 +6,8 @@ use syn::{Expr, Lit, LitInt, LitStr, Result, UnOp};
 
 use crate::syntax::{bare_expr, literal, refuse};
 
-const FORMS: &str = r#"write whole seconds, a string such as "250ms" or "5m", or an unquoted expression that gives a `Duration`"#;
+const FORMS: &str = "write whole seconds, a string such as \"250ms\" or \"5m\", \
+                     or an unquoted expression that gives a `Duration`";
 
 pub enum Time {
     Fixed(Duration),
@@ -24,7 +25,8 @@ impl Time {
             }
             (_, Expr::Unary(unary)) if matches!(unary.op, UnOp::Neg(_)) => refuse(
                 expr,
-                "a duration cannot be negative, and every entry expires: write a long one, such as \"30days\"",
+                "a duration cannot be negative, and every entry expires: \
+                 write a long one, such as \"30days\"",
             ),
             _ => Ok(Self::Computed(Box::new(expr.clone()))),
         }
