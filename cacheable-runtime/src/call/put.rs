@@ -70,11 +70,13 @@ pub fn put_by_result<R, T, F: Future<Output = R>>(
         let mut put = Put::new(&engine);
         put.pin_tags(&policy).await;
         // With no key of its own yet, it still must not build on a local copy or a stale value.
-        let mut answer =
-            match rules.split(context::loading(&engine, HashSet::default(), boxed(body)).await) {
+        let mut answer = {
+            let result = context::loading(&engine, HashSet::default(), boxed(body)).await;
+            match rules.split(result) {
                 Ok(answer) => answer,
                 Err(error) => return error,
-            };
+            }
+        };
         if let Some(key) = answer.as_ref().map(key) {
             let query = Query { key, policy };
             let (write, draft) = (put.write(&query), put.draft(&rules, &query, &mut answer));
