@@ -40,7 +40,10 @@ impl Target {
 
     /// `None` if the call is to run its body and nothing else.
     fn open(self) -> Option<(context::Active, Query)> {
-        let engine = self.cache.0?;
+        let Some(engine) = self.cache.0 else {
+            tracing::debug!(key = %self.query.key, "not cached: the cache is disabled");
+            return None;
+        };
         may_read(&engine, &self.query).then_some((engine, self.query))
     }
 }
