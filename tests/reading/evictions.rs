@@ -78,12 +78,14 @@ async fn a_caller_after_the_eviction_does_not_get_the_old_row(store: Store) {
     let overtaken = call(&reader, database.query());
     database.gate.reached().await;
     rename(&writer, &database, 1, "new").await.unwrap();
-    let latecomers = Crowd::of(10, &reader, || database.query());
+    let updated = Database::slow("new");
+    let latecomers = Crowd::of(10, &reader, || updated.query());
     eventually("all have missed", async || reader.stats().misses == 11).await;
     database.gate.open();
+    assert_eq!(overtaken.await.unwrap(), row("old"));
+    updated.gate.open();
 
     latecomers.all_get(row("new")).await;
-    assert_eq!(overtaken.await.unwrap(), row("old"));
     assert_eq!(find(&writer, 1, no_query()).await, row("new"));
 }
 
