@@ -91,6 +91,7 @@ fn stays_send_with_an_error_that_is_not() {
     }
 
     #[cache_put(key = "a:<name>", ttl = 60)]
+    #[cache_put(key = "b:<name>:<result.id>", ttl = 60)]
     #[cache_evict(key = "c:<result.id>", tag = "d:<name>", always = true)]
     async fn write(name: &str) -> Fallible<User> {
         Ok(User { id: name.parse()? })
