@@ -1,0 +1,125 @@
+//! The queries, and the attributes that cache them.
+
+use cacheable_runtime::{cache_evict, cache_put, cacheable, in_transaction};
+use serde::{Deserialize, Serialize};
+use sqlx::{AnyConnection, AnyPool, FromRow, QueryBuilder, Result, query, query_as};
+
+#[derive(Serialize, Deserialize, FromRow)]
+pub struct User {
+    pub id: i64,
+    pub name: String,
+    pub email: String,
+}
+
+/// What a client may set.
+#[derive(Deserialize)]
+pub struct Profile {
+    pub name: String,
+    pub email: String,
+}
+
+#[derive(Clone)]
+pub struct Users {
+    pool: AnyPool,
+}
+
+impl Users {
+    pub fn new(pool: AnyPool) -> Self {
+        Self { pool }
+    }
+
+    /// Every write evicts the tag, and with it any list that carries it.
+    #[cacheable(key = "users:all", ttl = "1m", tags = ["users"])]
+    pub async fn list(&self) -> Result<Vec<User>> {
+        query_as("SELECT id, name, email FROM users ORDER BY id")
+            .fetch_all(&self.pool)
+            .await
+    }
+
+    /// `None` is cached too, so requests for a missing user do not reach the database.
+    #[cacheable(key = "user:<id>", ttl = "5m")]
+    pub async fn find(&self, id: i64) -> Result<Option<User>> {
+        query_as("SELECT id, name, email FROM users WHERE id = ?")
+            .bind(id)
+            .fetch_optional(&self.pool)
+            .await
+    }
+
+    /// Shares its entries with `find`. The body sees only the ids that are not cached.
+    #[cacheable(key = "user:<id>", ttl = "5m", batch(id in ids, by = |user| user.id))]
+    pub async fn find_many(&self, ids: &[i64]) -> Result<Vec<User>> {
+        let mut select = QueryBuilder::new("SELECT id, name, email FROM users WHERE id IN (");
+        let mut list = select.separated(", ");
+        for id in ids {
+            list.push_bind(id);
+        }
+        select
+            .push(")")
+            .build_query_as()
+            .fetch_all(&self.pool)
+            .await
+    }
+
+    /// The put also replaces a cached absence, if someone has asked for this id too early.
+    #[cache_put(key = "user:<result.id>", ttl = "5m")]
+    #[cache_evict(tag = "users")]
+    pub async fn create(&self, profile: Profile) -> Result<User> {
+        let Profile { name, email } = profile;
+        let inserted = query("INSERT INTO users (name, email) VALUES (?, ?)")
+            .bind(&name)
+            .bind(&email)
+            .execute(&self.pool)
+            .await?;
+        let id = inserted.last_insert_id().ok_or(sqlx::Error::RowNotFound)?;
+        Ok(User { id, name, email })
+    }
+
+    #[cache_put(key = "user:<id>", ttl = "5m")]
+    #[cache_evict(tag = "users")]
+    pub async fn update(&self, id: i64, profile: Profile) -> Result<Option<User>> {
+        let Profile { name, email } = profile;
+        let updated = query("UPDATE users SET name = ?, email = ? WHERE id = ?")
+            .bind(&name)
+            .bind(&email)
+            .bind(id)
+            .execute(&self.pool)
+            .await?;
+        Ok((updated.rows_affected() > 0).then_some(User { id, name, email }))
+    }
+
+    /// Moves a user to the archive, and tells whether there was one.
+    ///
+    /// `in_transaction` holds the evictions back until after the commit. Any sooner, and a reader
+    /// could cache the row again while the database still shows it.
+    pub async fn delete(&self, id: i64) -> Result<bool> {
+        in_transaction(async {
+            let mut transaction = self.pool.begin().await?;
+            archive(&mut transaction, id).await?;
+            let existed = remove(&mut transaction, id).await?;
+            transaction.commit().await?;
+            Ok(existed)
+        })
+        .await
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        query("SELECT 1").execute(&self.pool).await.map(drop)
+    }
+}
+
+async fn archive(connection: &mut AnyConnection, id: i64) -> Result<()> {
+    query("INSERT INTO former_users SELECT id, name, email FROM users WHERE id = ?")
+        .bind(id)
+        .execute(connection)
+        .await
+        .map(drop)
+}
+
+#[cache_evict(key = "user:<id>", tag = "users")]
+async fn remove(connection: &mut AnyConnection, id: i64) -> Result<bool> {
+    let deleted = query("DELETE FROM users WHERE id = ?")
+        .bind(id)
+        .execute(connection)
+        .await?;
+    Ok(deleted.rows_affected() > 0)
+}
