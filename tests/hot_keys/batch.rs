@@ -1,8 +1,9 @@
 //! `batch`, on readers and on evictions.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use cacheable_runtime::{cache_evict, cacheable, key};
+use cacheable_runtime::{Policy, cache_evict, cacheable, key};
 use futures_util::future::join_all;
 use serde::{Deserialize, Serialize};
 use test_support::Command;
@@ -22,6 +23,7 @@ on_each_store!(
     a_batch_that_may_not_wait_loads_beside_the_holder,
     overlapping_batches_load_each_id_once,
     an_eviction_during_the_load_voids_only_its_id,
+    a_batch_does_not_share_its_values_with_a_later_one,
     a_body_can_look_up_its_own_ids,
     an_eviction_takes_a_batch,
     ten_thousand_ids_work,
@@ -250,6 +252,15 @@ async fn an_eviction_during_the_load_voids_only_its_id(site: Site) {
     assert_eq!(site.table.selects()[1], [2, 3]);
 }
 
+async fn a_batch_does_not_share_its_values_with_a_later_one(site: Site) {
+    let both = |caller| read_many(caller, &[1, 2]);
+    let earlier = site.near().park(both).await;
+    write(site.far().on_row(2)).await.unwrap();
+    let later = site.near().queue(both).await;
+    assert_eq!(earlier.finish().await, versions([(1, 1), (2, 1)]));
+    assert_eq!(later.await.unwrap(), versions([(1, 1), (2, 2)]));
+}
+
 async fn a_body_can_look_up_its_own_ids(site: Site) {
     #[cacheable(key = "row:<id>", ttl = "1h", batch(id in ids), cache = caller.cache)]
     async fn outer(caller: Caller, ids: &[u64]) -> Versions {
@@ -344,4 +355,24 @@ async fn without_redis_the_body_gets_every_id() {
         versions([(1, 1), (2, 1)])
     );
     assert_eq!(site.table.selects()[1], [2, 1]);
+}
+
+/// Row 2 does not name row 1's tag, but its entry has it, and the batch has just read its version.
+#[tokio::test]
+async fn a_queued_tag_eviction_hides_every_entry_that_has_the_tag() {
+    let (site, net) = Site::proxied();
+    let tags = [key!("rows"), key!("owner:1"), key!("owner:2")];
+    let policy = tags
+        .into_iter()
+        .fold(Policy::ttl(Duration::from_secs(3600)), Policy::tag);
+    let cache = site.near().cache;
+    cache.put(key!("row:2"), &1_u64, policy).await;
+    net.server
+        .run(&["ACL", "SETUSER", "default", "-@scripting"]);
+    site.table.update(2);
+    cache.evict_tag(key!("owner:1")).await;
+    assert_eq!(
+        read_many_tagged(site.near(), vec![1, 2]).await,
+        versions([(1, 1), (2, 2)])
+    );
 }

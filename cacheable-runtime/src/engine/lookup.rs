@@ -93,10 +93,10 @@ impl Engine {
             let names = names_of(queries);
             let mut replies = self.store.lookup(&names, timed).await.into_iter();
             let mut records = SmallVec::<[_; 1]>::new();
-            for ((query, blocked), reply) in queries.iter().zip(blocked).zip(&mut replies) {
+            for ((query, blocked), reply) in queries.iter().zip(&blocked).zip(&mut replies) {
                 records.push(match reply {
                     Err(error) => Err(self.blind(query, error)),
-                    Ok(_) if blocked => Err(self.blocked(query)),
+                    Ok(_) if *blocked => Err(self.blocked(query)),
                     Ok(record) => parse(query, record),
                 });
             }
@@ -106,8 +106,11 @@ impl Engine {
                 timed = true;
                 continue;
             }
-            let tags = names[queries.len()..].iter().map(|tag| tag.text().clone());
+            // A blocked query's tag may be queued for eviction, and another's entry may have it too.
+            let is_trusted = !blocked.contains(&true);
+            let tags = names[queries.len()..].iter().filter(|_| is_trusted);
             let versions = tags
+                .map(|tag| tag.text().clone())
                 .zip(replies.map(|reply| reply.map_err(|error| Miss::Blind(Some(error)))))
                 .collect();
             return self.judge(queries, records, versions, sent).await;
