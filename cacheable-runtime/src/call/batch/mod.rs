@@ -106,6 +106,9 @@ pub fn batch<'a, R, C, Id: Clone + Eq + Hash, V, F: Future<Output = R>>(
         cache,
         ..
     } = batch;
+    if cache.is_none() {
+        tracing::debug!("batch not cached: `condition` is false, or the cache is disabled");
+    }
     Box::pin(async move {
         let mut answers = Vec::from_iter(ids.iter().map(|_| None));
         let mut gathering = cache
@@ -126,7 +129,10 @@ pub fn batch<'a, R, C, Id: Clone + Eq + Hash, V, F: Future<Output = R>>(
             let mut loaded = match (form.split)(result) {
                 Ok(Some(collection)) => HashMap::from_iter(unpack(collection)),
                 Ok(None) => return form.join(None),
-                Err(error) => return error,
+                Err(error) => {
+                    tracing::debug!("batch not stored: the body returned an `Err`");
+                    return error;
+                }
             };
             for (id, answer) in ids.iter().zip(&mut answers) {
                 answer.get_or_insert_with(|| loaded.remove(id));
