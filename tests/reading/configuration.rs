@@ -215,7 +215,7 @@ async fn namespaces_and_databases_keep_caches_apart() {
 fn building_needs_no_runtime_and_no_connection() {
     let server = Server::start();
     let proxy = Proxy::start(&server);
-    let _cache = Cache::builder().url(&proxy.url()).build().unwrap();
+    let _cache = Cache::builder().url(proxy.url()).build().unwrap();
     server.run(&["PING"]);
     assert_eq!(proxy.open_connections(), 0);
 }
