@@ -31,8 +31,8 @@ fn tag(id: usize) -> Key {
 }
 
 /// Some versions expire at once, so that stale values are served and refreshed.
-fn life(row: &Row) -> Duration {
-    match row.version % 4 {
+fn life(version: u64) -> Duration {
+    match version % 4 {
         0 => Duration::from_millis(20),
         _ => Duration::from_secs(3600),
     }
@@ -63,12 +63,12 @@ pub async fn read_spawned(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = |row| life(row), tags = [tag(id)], stale = "1h")]
+#[cacheable(key = "row:<id>", ttl = |row| life(row.version), tags = [tag(id)], stale = "1h")]
 pub async fn read_stale(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = |row| life(row), tags = [tag(id)], stale = "1h", spawn = true)]
+#[cacheable(key = "row:<id>", ttl = |row| life(row.version), tags = [tag(id)], stale = "1h", spawn = true)]
 pub async fn read_stale_spawned(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
