@@ -126,6 +126,28 @@ async fn a_user_with_only_the_documented_rights() {
     assert_eq!(server.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
 }
 
+#[cfg(feature = "cluster")]
+#[tokio::test]
+async fn a_cluster_user_with_only_the_documented_rights() {
+    let cluster = test_support::Cluster::start();
+    let rules = [documented_rules(), vec!["+cluster|slots", "+asking"]].concat();
+    cluster
+        .nodes()
+        .iter()
+        .for_each(|node| _ = add_user(node, &rules));
+    let url = cluster.url().replace("://", "://shop:secret@");
+    let shop = Shop::configured(&url, |cache| cache.namespace("shop"));
+    assert_works(&shop).await;
+
+    let target = cluster.master_other_than(cluster.owner("shop:price:1"));
+    cluster.begin_migration("shop:price:1", target);
+    cluster.migrate_key("shop:price:1", target);
+    assert!(shop.check(ITEMS).await);
+    for node in cluster.nodes() {
+        assert_eq!(node.query::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
+    }
+}
+
 #[tokio::test]
 async fn a_user_without_channels_caches_and_evicts() {
     let server = Server::start();

@@ -1,16 +1,9 @@
 //! Following slots as nodes die, fail over and hand them on.
 
 use cacheable_runtime::key;
-use test_support::{Cluster, Node, eventually, free_port};
+use test_support::{Cluster, Logs, Node, Server, eventually, free_port};
 
 use crate::shop::{ITEMS, Shop};
-
-fn other_than<'a>(cluster: &'a Cluster, node: &Node) -> &'a Node {
-    cluster
-        .masters()
-        .find(|other| other.port() != node.port())
-        .unwrap()
-}
 
 #[tokio::test]
 async fn one_live_seed_is_enough_to_find_every_node() {
@@ -20,6 +13,21 @@ async fn one_live_seed_is_enough_to_find_every_node() {
     shop.assert_survives(|| (), || ()).await;
     assert!(cluster.nodes().iter().all(|node| !node.keys().is_empty()));
     assert_eq!(shop.cache.stats().errors, 0);
+}
+
+#[tokio::test]
+async fn a_url_for_the_wrong_topology_is_explained() {
+    let (cluster, server) = (Cluster::start(), Server::start());
+    let logs = Logs::capture();
+    let not_the_owner = cluster.master_other_than(cluster.owner("price:1"));
+    assert_eq!(Shop::open(&not_the_owner.url()).price(1).await, 100);
+    let warning = &logs.warnings(&not_the_owner.address())[0].text;
+    assert!(warning.contains("use a redis+cluster:// URL"), "{warning}");
+
+    let shop = Shop::open(&format!("redis+cluster://{}", server.address()));
+    shop.carry_on().await;
+    let error = shop.cache.ping().await.unwrap_err().to_string();
+    assert!(error.contains("cluster support disabled"), "{error}");
 }
 
 #[tokio::test]
@@ -99,8 +107,8 @@ async fn a_slot_moves_with_its_entry() {
     let cluster = Cluster::start();
     let shop = Shop::open(&cluster.url());
     shop.until_cached().await;
-    for key in ["price:1", "offer:2", "{item:3}:tag", "label:4", "stock:5"] {
-        let target = other_than(&cluster, cluster.owner(key));
+    for key in ["price:1", "offer:2", "{item:0}:tag", "label:1", "stock:2"] {
+        let target = cluster.master_other_than(cluster.owner(key));
         cluster.begin_migration(key, target);
         assert!(shop.check(ITEMS).await, "before {key} moves");
         cluster.migrate_key(key, target);
@@ -117,7 +125,7 @@ async fn a_write_wins_at_every_step_of_a_migration() {
     let shop = Shop::open(&cluster.url());
     for key in ["price:1", "{item:1}:tag", "label:1"] {
         for entry_has_moved in [false, true] {
-            let target = other_than(&cluster, cluster.owner(key));
+            let target = cluster.master_other_than(cluster.owner(key));
             shop.until_cached().await;
             cluster.begin_migration(key, target);
             if entry_has_moved {
@@ -136,7 +144,7 @@ async fn a_write_wins_at_every_step_of_a_migration() {
 async fn an_eviction_in_mid_migration_voids_a_load() {
     let cluster = Cluster::start();
     let shop = Shop::open(&cluster.url());
-    let target = other_than(&cluster, cluster.owner("price:99"));
+    let target = cluster.master_other_than(cluster.owner("price:99"));
     shop.load_around(async || {
         cluster.begin_migration("price:99", target);
         let writer = shop.peer();
@@ -152,7 +160,7 @@ async fn an_eviction_in_mid_migration_voids_a_load() {
 async fn a_lock_moves_in_mid_load() {
     let cluster = Cluster::start();
     let shop = Shop::open(&cluster.url());
-    let target = other_than(&cluster, cluster.owner("price:99"));
+    let target = cluster.master_other_than(cluster.owner("price:99"));
     shop.load_around(async || {
         cluster.begin_migration("price:99", target);
         cluster.finish_migration("price:99", target);

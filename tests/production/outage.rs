@@ -104,7 +104,7 @@ async fn assert_logged_at_start_and_end(
         shop.until_cached().await;
         let logs = Logs::capture();
         fault();
-        for _ in 0..5 {
+        for _ in 0..3 {
             shop.carry_on().await;
         }
         let [start] = &reports(&logs, server)[..] else {

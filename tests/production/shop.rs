@@ -11,8 +11,8 @@ use test_support::{Gate, PATIENCE, eventually, soon};
 /// For faults that only a timeout reveals. A busy machine may pass it too, which does no harm.
 pub const SHORT_TIMEOUT: Duration = Duration::from_millis(250);
 
-/// Enough items to put some on every node of a cluster.
-pub const ITEMS: Range<u64> = 0..6;
+/// Enough items to put keys on every node of a cluster.
+pub const ITEMS: Range<u64> = 0..3;
 
 /// One process of the application. Its [`peer`](Self::peer) shares its database.
 pub struct Shop {

@@ -1,5 +1,7 @@
 //! Sorts Redis's errors by what to do about them.
 
+use std::fmt::Display;
+
 use redis::Value;
 
 use crate::error::Error;
@@ -50,13 +52,18 @@ impl Fault {
             "ERR" if details.starts_with("max number of clients") => {
                 Self::Outage(Error::unavailable(message))
             }
-            "MOVED" => Self::Failed(Error::refused(format_args!(
-                "{message}; use a redis+cluster:// URL"
-            ))),
+            "MOVED" | "CROSSSLOT" => Self::misdirected(message),
             "NOSCRIPT" => Self::NoScript(Error::refused(message)),
             "WRONGTYPE" => Self::WrongType(Error::refused(message)),
             _ => Self::Failed(Error::refused(message)),
         }
+    }
+
+    /// A cluster's answer to a cache that takes its node for the only server.
+    pub(super) fn misdirected(answer: impl Display) -> Self {
+        Self::Failed(Error::refused(format_args!(
+            "{answer}; use a redis+cluster:// URL"
+        )))
     }
 
     /// A reply that no Redis gives to the command that was sent.

@@ -60,7 +60,11 @@ impl Router {
         operation: &O,
     ) -> Result<O::Output, Fault> {
         match self {
-            Self::Single(node) => node.run(operation, false).await,
+            Self::Single(node) => match node.run(operation, false).await {
+                #[cfg(feature = "cluster")]
+                Err(Fault::Cluster(_, answer)) => Err(Fault::misdirected(answer)),
+                result => result,
+            },
             #[cfg(any(feature = "sentinel", feature = "cluster"))]
             Self::Discovered(directory) => Box::pin(directory.run(slot, operation)).await,
         }

@@ -58,6 +58,11 @@ impl Cluster {
         self.nodes.iter().filter(|node| node.is_master())
     }
 
+    pub fn master_other_than(&self, node: &Node) -> &Node {
+        let other = self.masters().find(|other| other.port() != node.port());
+        other.expect("another master runs")
+    }
+
     /// The keys on all running masters, sorted.
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<_> = self.masters().flat_map(|node| node.keys()).collect();
