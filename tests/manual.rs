@@ -11,3 +11,11 @@ mod migrating {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/recipes.md")]
 mod recipes {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/format.md")]
+mod format {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/production.md")]
+mod production {}
