@@ -104,13 +104,13 @@ async fn an_acknowledgement_does_not_dequeue_a_newer_eviction() {
 
     // Another process fills the key again, and the next eviction of it is refused.
     server.set("price:1", old_entry);
-    server.run(&["CONFIG", "SET", "min-replicas-to-write", "1"]);
+    server.run(&["ACL", "SETUSER", "default", "-del"]);
     shop.raise_price(1).await;
     acknowledgement.release();
     assert!(shop.cache.flush().await.is_err());
     assert_eq!(shop.price(1).await, 101);
 
-    server.run(&["CONFIG", "SET", "min-replicas-to-write", "0"]);
+    server.run(&["ACL", "SETUSER", "default", "+del"]);
     shop.assert_recovers().await;
 }
 
