@@ -7,17 +7,19 @@
 //! 3. The reply arrives.
 //!
 //! So a reader notes a [`Stamp`] before it sends, every change stamps its key or tag, and a copy is
-//! served only while none of its names has a newer stamp than its own.
+//! kept and served only while none of its names has a newer stamp than its own.
 
 use std::any::Any;
+use std::hash::BuildHasher;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use quick_cache::sync::{Cache, DefaultLifecycle};
-use quick_cache::{DefaultHashBuilder, OptionsBuilder, Weighter};
-use smallvec::SmallVec;
+use foldhash::fast::RandomState;
+use parking_lot::RwLock;
+use quick_cache::Weighter;
+use quick_cache::unsync::Cache;
 use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -27,7 +29,7 @@ use crate::policy::Policy;
 use crate::store::Name;
 
 /// Names share this many stamps, so that memory does not grow with evictions. When two collide, a
-/// change of one costs the other a lookup.
+/// change of one can cost the other a lookup.
 const STRIPES: usize = 1 << 14;
 
 /// Each shard gets an equal part of the limit, and no copy can be larger than that.
@@ -35,6 +37,8 @@ const SHARDS: usize = 16;
 
 /// What a copy costs besides its value and names: table slots, their slack, and allocations.
 const OVERHEAD: usize = 320;
+
+pub(crate) type AnyValue = dyn Any + Send + Sync;
 
 /// A moment in the order of changes.
 #[derive(Clone, Copy)]
@@ -47,67 +51,49 @@ pub(crate) struct Copies {
     clock: AtomicU64,
     /// When the subscription last began or broke. Anything may have changed before.
     reset: AtomicU64,
-    /// Nanoseconds after `born` until which the heartbeat vouches for the subscription.
+    /// Until when the heartbeat vouches for the subscription.
     trusted: AtomicU64,
     born: Instant,
 }
 
+/// Nanoseconds since [`Copies::born`]: half the size of an `Instant`, and quicker to compare.
+type Nanos = u64;
+
 struct Shelf {
-    copies: Cache<SmolStr, Arc<LocalCopy>, BySize>,
+    /// Sharded here, so that a hit clones the value under the lock and counts no reference.
+    shards: [Shard; SHARDS],
+    hasher: RandomState,
     changed: Box<[AtomicU64]>,
 }
 
-pub(crate) struct LocalCopy<V: ?Sized = dyn Any + Send + Sync> {
-    pub(crate) label: Label,
-    pub(crate) value: V,
-}
+#[repr(align(128))]
+struct Shard(RwLock<Cache<SmolStr, LocalCopy, BySize>>);
 
-/// Everything about a copy but its value.
-pub(crate) struct Label {
+struct LocalCopy {
+    value: Box<AnyValue>,
     stamp: Stamp,
-    stripes: SmallVec<[u16; 4]>,
-    tags: Box<[SmolStr]>,
+    made: Nanos,
+    fresh_until: Nanos,
+    /// Each with its stripe.
+    tags: Box<[(SmolStr, usize)]>,
+    weight: u32,
     version: u32,
-    made: Instant,
-    fresh_until: Instant,
-    weight: usize,
-    pub(crate) is_absence: bool,
+    is_absence: bool,
 }
 
-impl Label {
-    pub(crate) fn new(
-        key: &Key,
-        entry: &Entry,
-        stamp: Stamp,
-        fresh_until: Instant,
-        footprint: usize,
-    ) -> Self {
-        let tags: Box<[SmolStr]> = entry.tags().map(|(name, _)| name.into()).collect();
-        let names = || std::iter::once(key.text()).chain(&tags);
-        Self {
-            stamp,
-            stripes: names().map(|name| stripe(name)).collect(),
-            weight: OVERHEAD + footprint + names().map(|name| name.len()).sum::<usize>(),
-            version: entry.version(),
-            made: Instant::now(),
-            fresh_until,
-            is_absence: entry.is_absence(),
-            tags,
-        }
-    }
-
+impl LocalCopy {
     fn suits(&self, policy: &Policy) -> bool {
-        self.version == policy.version
-            && policy.tags.iter().all(|tag| self.tags.contains(tag.text()))
+        let has = |tag: &Key| self.tags.iter().any(|(name, _)| name == tag.text());
+        self.version == policy.version && policy.tags.iter().all(has)
     }
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<SmolStr, Arc<LocalCopy>> for BySize {
-    fn weight(&self, _: &SmolStr, copy: &Arc<LocalCopy>) -> u64 {
-        copy.label.weight as u64
+impl Weighter<SmolStr, LocalCopy> for BySize {
+    fn weight(&self, _: &SmolStr, copy: &LocalCopy) -> u64 {
+        copy.weight.into()
     }
 }
 
@@ -130,24 +116,60 @@ impl Copies {
         Stamp(self.clock.load(SeqCst))
     }
 
-    pub(crate) fn get(
+    /// Calls `read` with a usable copy's value, and whether that is an absence.
+    #[inline]
+    pub(crate) fn read<T>(
         &self,
         key: &Key,
         policy: &Policy,
         max_age: Duration,
-    ) -> Option<Arc<LocalCopy>> {
+        read: impl FnOnce(&AnyValue, bool) -> Option<T>,
+    ) -> Option<T> {
         let shelf = self.shelf.get()?;
-        let copy = shelf.copies.get(key.text())?;
-        let (label, now) = (&copy.label, Instant::now());
-        let is_young = now < label.fresh_until && now - label.made < max_age;
-        (is_young && label.suits(policy) && self.is_current(shelf, label, now)).then_some(copy)
+        let now = self.nanos(Instant::now());
+        let shard = shelf.shard(key.text()).read();
+        let copy = shard.get(key.text())?;
+        let age = now.saturating_sub(copy.made);
+        let is_young = now < copy.fresh_until && u128::from(age) < max_age.as_nanos();
+        let is_usable = is_young && copy.suits(policy) && self.is_current(shelf, copy, now);
+        is_usable.then(|| read(&*copy.value, copy.is_absence))?
     }
 
-    pub(crate) fn keep(&self, key: &Key, copy: Arc<LocalCopy>) {
-        if let Some(shelf) = self.shelf.get()
-            && self.is_current(shelf, &copy.label, copy.label.made)
+    /// Keeps `value`, which takes about `footprint` bytes and was decoded from `entry`.
+    pub(crate) fn keep(
+        &self,
+        key: &Key,
+        entry: &Entry,
+        (stamp, fresh_until): (Stamp, Instant),
+        value: Box<AnyValue>,
+        footprint: usize,
+    ) {
+        let Some(shelf) = self.shelf.get() else {
+            return;
+        };
+        let names = entry
+            .tags()
+            .map(|(tag, _)| size_of::<(SmolStr, usize)>() + tag.len());
+        let weight = OVERHEAD + footprint + key.text().len() + names.sum::<usize>();
+        let copy = LocalCopy {
+            value,
+            stamp,
+            made: self.nanos(Instant::now()),
+            fresh_until: self.nanos(fresh_until),
+            tags: entry
+                .tags()
+                .map(|(tag, _)| (tag.into(), stripe(tag)))
+                .collect(),
+            weight: weight.try_into().unwrap_or(u32::MAX),
+            version: entry.version(),
+            is_absence: entry.is_absence(),
+        };
+        // Under the lock, a change of the key either has its stamp in place or is yet to remove
+        // the copy. So a hit need check only the tags.
+        let mut shard = shelf.shard(key.text()).write();
+        if shelf.is_unchanged(stripe(key.text()), stamp) && self.is_current(shelf, &copy, copy.made)
         {
-            shelf.copies.insert(key.text().clone(), copy);
+            shard.insert(key.text().clone(), copy);
         }
     }
 
@@ -155,9 +177,9 @@ impl Copies {
         let Some(shelf) = self.shelf.get() else {
             return;
         };
-        shelf.changed[usize::from(stripe(name.text()))].fetch_max(self.tick(), SeqCst);
+        shelf.changed[stripe(name.text())].fetch_max(self.tick(), SeqCst);
         if let Name::Entry(key) = name {
-            shelf.copies.remove(key);
+            shelf.shard(key).write().remove(key);
         }
     }
 
@@ -173,49 +195,56 @@ impl Copies {
     pub(crate) fn distrust(&self) {
         self.trusted.store(0, SeqCst);
         self.reset();
-        if let Some(shelf) = self.shelf.get() {
-            shelf.copies.clear();
+        for Shard(shard) in self.shelf.get().iter().flat_map(|shelf| &shelf.shards) {
+            shard.write().clear();
         }
     }
 
-    fn is_current(&self, shelf: &Shelf, label: &Label, now: Instant) -> bool {
-        let is_older = |change: &AtomicU64| change.load(SeqCst) <= label.stamp.0;
-        self.nanos(now) < self.trusted.load(SeqCst)
-            && is_older(&self.reset)
-            && label
-                .stripes
+    #[inline]
+    fn is_current(&self, shelf: &Shelf, copy: &LocalCopy, now: Nanos) -> bool {
+        now < self.trusted.load(SeqCst)
+            && self.reset.load(SeqCst) <= copy.stamp.0
+            && copy
+                .tags
                 .iter()
-                .all(|&stripe| is_older(&shelf.changed[usize::from(stripe)]))
+                .all(|&(_, stripe)| shelf.is_unchanged(stripe, copy.stamp))
     }
 
     fn tick(&self) -> u64 {
         self.clock.fetch_add(1, SeqCst) + 1
     }
 
-    fn nanos(&self, at: Instant) -> u64 {
-        (at - self.born).as_nanos() as u64
+    #[inline]
+    fn nanos(&self, at: Instant) -> Nanos {
+        (at - self.born).as_nanos() as Nanos
     }
 }
 
 impl Shelf {
     fn new(limit: usize) -> Self {
-        let options = OptionsBuilder::new()
-            .shards(SHARDS)
-            .weight_capacity(limit as u64)
-            .build()
-            .expect("the capacity is set");
-        Self {
-            copies: Cache::with_options(
-                options,
+        let shard = |_| {
+            Shard(RwLock::new(Cache::with_weighter(
+                (limit / SHARDS) as u64,
                 BySize,
-                DefaultHashBuilder::default(),
-                DefaultLifecycle::default(),
-            ),
+            )))
+        };
+        Self {
+            shards: std::array::from_fn(shard),
+            hasher: RandomState::default(),
             changed: (0..STRIPES).map(|_| AtomicU64::new(0)).collect(),
         }
     }
+
+    #[inline]
+    fn shard(&self, key: &str) -> &RwLock<Cache<SmolStr, LocalCopy, BySize>> {
+        &self.shards[self.hasher.hash_one(key) as usize % SHARDS].0
+    }
+
+    fn is_unchanged(&self, stripe: usize, since: Stamp) -> bool {
+        self.changed[stripe].load(SeqCst) <= since.0
+    }
 }
 
-fn stripe(name: &str) -> u16 {
-    (xxh3_64(name.as_bytes()) % STRIPES as u64) as u16
+fn stripe(name: &str) -> usize {
+    xxh3_64(name.as_bytes()) as usize % STRIPES
 }

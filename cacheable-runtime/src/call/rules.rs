@@ -1,7 +1,6 @@
 //! The options that depend on the caller's types, and the steps that need them.
 
-use std::any::{Any, type_name};
-use std::sync::Arc;
+use std::any::type_name;
 use std::time::Duration;
 
 use serde::Serialize;
@@ -14,7 +13,7 @@ use crate::engine::{Draft, Engine, Found, Problem, Query};
 use crate::entry::{Absence, Content, Encoding, Serde};
 use crate::error::Error;
 use crate::key::Key;
-use crate::local::{Label, LocalCopy};
+use crate::local::AnyValue;
 use crate::stats::Event;
 
 #[diagnostic::on_unimplemented(
@@ -49,11 +48,16 @@ pub struct Rules<'a, R, T, W = Wrapping<'a, R, T>> {
     wrapping: W,
     serde: Serde<T>,
     absence: Absence,
+    local: Option<Local<T>>,
+    /// Boxed, because most calls have none, and every waiter holds its rules.
+    hooks: Option<Box<Hooks<'a, R, T>>>,
+}
+
+struct Hooks<'a, R, T> {
     ttl: OfValue<'a, T, Duration>,
     unless: OfValue<'a, T, bool>,
-    pub(super) on_timeout: Option<Fallback<'a, R>>,
-    pub(super) on_unavailable: Option<Fallback<'a, R>>,
-    local: Option<Local<T>>,
+    on_timeout: Option<Fallback<'a, R>>,
+    on_unavailable: Option<Fallback<'a, R>>,
 }
 
 pub struct Wrapping<'a, R, T> {
@@ -78,8 +82,8 @@ impl<R, Is: Fn(&R) -> bool, Make: Fn() -> R> NotFound<R> for (Is, Make) {
 
 struct Local<T> {
     max_age: Duration,
-    copy: fn(Label, &Answer<T>) -> Arc<LocalCopy>,
-    read: fn(&(dyn Any + Send + Sync)) -> Option<Answer<T>>,
+    copy: fn(&Answer<T>) -> Box<AnyValue>,
+    read: fn(&AnyValue) -> Option<Answer<T>>,
 }
 
 /// Why a successful result is not stored.
@@ -130,12 +134,7 @@ impl<'a, R, T> Rules<'a, R, T> {
     where
         T: LocalValue,
     {
-        let copy = |label, answer: &Answer<T>| {
-            Arc::new(LocalCopy {
-                label,
-                value: answer.clone(),
-            }) as Arc<LocalCopy>
-        };
+        let copy = |answer: &Answer<T>| Box::new(answer.clone()) as Box<AnyValue>;
         self.local = Some(Local {
             max_age,
             copy,
@@ -153,12 +152,15 @@ impl<'a, R, T> Rules<'a, R, T> {
             .0
             .as_ref()
             .filter(|_| !context::is_nested() && transaction::current().is_none())?;
-        let copy = engine
-            .copies()
-            .get(&query.key, &query.policy, local.max_age)?;
-        let answer = (local.read)(&copy.value)
-            .filter(|answer| answer.is_some() || self.absence == Absence::Outside)?;
-        count_hit(engine, &query.key, Event::LocalHit, copy.label.is_absence);
+        let read = |value: &AnyValue, is_absence| Some(((local.read)(value)?, is_absence));
+        let (answer, is_absence) =
+            engine
+                .copies()
+                .read(&query.key, &query.policy, local.max_age, read)?;
+        if answer.is_none() && self.absence == Absence::Hidden {
+            return None;
+        }
+        count_hit(engine, &query.key, Event::LocalHit, is_absence);
         Some(self.join(answer))
     }
 
@@ -184,32 +186,48 @@ impl<'a, R, T, W> Rules<'a, R, T, W> {
             wrapping,
             serde,
             absence,
-            ttl: None,
-            unless: None,
-            on_timeout: None,
-            on_unavailable: None,
             local: None,
+            hooks: None,
         }
     }
 
+    fn hooks(&mut self) -> &mut Hooks<'a, R, T> {
+        self.hooks.get_or_insert_with(|| {
+            Box::new(Hooks {
+                ttl: None,
+                unless: None,
+                on_timeout: None,
+                on_unavailable: None,
+            })
+        })
+    }
+
     pub fn ttl<D: IntoDuration>(mut self, ttl: impl Fn(&T) -> D + Send + 'a) -> Self {
-        self.ttl = Some(Box::new(move |value| ttl(value).into_duration()));
+        self.hooks().ttl = Some(Box::new(move |value| ttl(value).into_duration()));
         self
     }
 
     pub fn unless(mut self, unless: impl Fn(&T) -> bool + Send + 'a) -> Self {
-        self.unless = Some(Box::new(unless));
+        self.hooks().unless = Some(Box::new(unless));
         self
     }
 
     pub fn on_timeout(mut self, fallback: impl FnOnce(Error) -> R + Send + 'a) -> Self {
-        self.on_timeout = Some(Box::new(fallback));
+        self.hooks().on_timeout = Some(Box::new(fallback));
         self
     }
 
     pub fn on_unavailable(mut self, fallback: impl FnOnce(Error) -> R + Send + 'a) -> Self {
-        self.on_unavailable = Some(Box::new(fallback));
+        self.hooks().on_unavailable = Some(Box::new(fallback));
         self
+    }
+
+    pub(super) fn take_on_timeout(&mut self) -> Option<Fallback<'a, R>> {
+        self.hooks.as_mut()?.on_timeout.take()
+    }
+
+    pub(super) fn take_on_unavailable(&mut self) -> Option<Fallback<'a, R>> {
+        self.hooks.as_mut()?.on_unavailable.take()
     }
 
     pub(super) fn keeps_copies(&self) -> bool {
@@ -232,10 +250,11 @@ impl<'a, R, T, W> Rules<'a, R, T, W> {
     }
 
     pub(super) fn keep(&self, engine: &Engine, key: &Key, found: &Found, answer: &Answer<T>) {
-        if let (Some(local), Some((stamp, fresh_until))) = (&self.local, found.keep) {
+        if let (Some(local), Some(keep)) = (&self.local, found.keep) {
             let footprint = answer.as_ref().map_or(size_of::<T>(), self.serde.footprint);
-            let label = Label::new(key, &found.entry, stamp, fresh_until, footprint);
-            engine.copies().keep(key, (local.copy)(label, answer));
+            engine
+                .copies()
+                .keep(key, &found.entry, keep, (local.copy)(answer), footprint);
         }
     }
 
@@ -270,10 +289,16 @@ impl<'a, R, T, W> Rules<'a, R, T, W> {
             Ok(Encoding::Value(content, copy)) => Ok((content, copy)),
             Err(unfit) => Err(unfit),
         };
-        if self.unless.as_ref().is_some_and(|unless| unless(value)) {
+        let hooks = self.hooks.as_deref();
+        if hooks
+            .and_then(|hooks| hooks.unless.as_ref())
+            .is_some_and(|unless| unless(value))
+        {
             return Err(skip(key, "`unless` is true"));
         }
-        let ttl = self.ttl.as_ref().map_or(policy.ttl, |ttl| ttl(value));
+        let ttl = hooks
+            .and_then(|hooks| hooks.ttl.as_ref())
+            .map_or(policy.ttl, |ttl| ttl(value));
         let limit = engine.limits.max_value_size;
         match encoded {
             _ if ttl.is_zero() => return Err(skip(key, "its `ttl` is zero")),
