@@ -3,7 +3,6 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Instant;
 
 use foldhash::HashSet;
 use futures_util::future::BoxFuture;
@@ -154,18 +153,23 @@ impl<'a, R, T> Call<'a, R, T> {
     }
 
     async fn decide(&mut self) -> ControlFlow<R, Go<T>> {
-        let miss = match self.look().await {
-            Seen::Fresh(answer) => return Break(self.rules.join(answer)),
-            Seen::Stale(old, miss) => return Box::pin(self.refresh(old, miss)).await,
-            Seen::Missed(miss) => miss,
+        // Each await stands apart from the last one's result, or the future would hold both.
+        let refresh = 'stale: {
+            let mut contest = match self.look().await {
+                Seen::Fresh(answer) => return Break(self.rules.join(answer)),
+                Seen::Stale(old, miss) => break 'stale Box::pin(self.refresh(old, miss)),
+                Seen::Missed(miss) => {
+                    Contest::join(&self.engine, &self.query, miss, self.query.deadline())
+                }
+            };
+            self.count(Event::Miss);
+            return match contend(&mut contest, &mut self.rules).await {
+                Outcome::Load(lease) => Continue(Go { lease, old: None }),
+                Outcome::Answer(answer, _) => Break(self.rules.join(answer)),
+                Outcome::GiveUp(fallback, error) => Break(fallback(error)),
+            };
         };
-        self.count(Event::Miss);
-        let deadline = self.query.policy.wait.map(|wait| Instant::now() + wait);
-        match contend(&self.engine, &self.query, &mut self.rules, miss, deadline).await {
-            Outcome::Load(lease) => Continue(Go { lease, old: None }),
-            Outcome::Answer(answer, _) => Break(self.rules.join(answer)),
-            Outcome::GiveUp(fallback, error) => Break(fallback(error)),
-        }
+        refresh.await
     }
 
     async fn look(&mut self) -> Seen<T> {
@@ -287,26 +291,20 @@ pub(super) fn hit<R, T, W>(
 
 /// Takes the steps of a contest until one of them settles the call.
 pub(super) async fn contend<'a, R, T, W>(
-    engine: &Arc<Engine>,
-    query: &Query,
+    contest: &mut Contest<'_>,
     rules: &mut Rules<'a, R, T, W>,
-    miss: Miss,
-    deadline: Option<Instant>,
 ) -> Outcome<'a, R, T> {
-    let mut contest = Contest::join(engine, query, miss, deadline);
     loop {
         let outcome = match contest.next().await {
             Step::Found(found, harvest) => rules
-                .accept(engine, &query.key, &found)
+                .accept(contest.engine, &contest.query.key, &found)
                 .map(|answer| Outcome::Answer(answer, harvest)),
             Step::Load(lease) => Some(Outcome::Load(lease)),
             Step::TimedOut(error) => rules
-                .on_timeout
-                .take()
+                .take_on_timeout()
                 .map(|fallback| Outcome::GiveUp(fallback, error)),
             Step::Unavailable(error) => rules
-                .on_unavailable
-                .take()
+                .take_on_unavailable()
                 .map(|fallback| Outcome::GiveUp(fallback, error)),
         };
         if let Some(outcome) = outcome {

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-
 use super::flight::{Load, Seat, Turn, Woken};
 use super::rounds::{Role, Sight, Ticket};
 use super::{Claimed, Engine, Found, Harvest, Lease, Lookup, Miss, Query};
@@ -31,8 +29,8 @@ pub(crate) enum Step {
 }
 
 pub(crate) struct Contest<'a> {
-    engine: &'a Arc<Engine>,
-    query: &'a Query,
+    pub(crate) engine: &'a Arc<Engine>,
+    pub(crate) query: &'a Query,
     seat: Seat,
     turn: Option<Turn>,
     /// What was last learnt about the entry.
@@ -82,12 +80,9 @@ impl<'a> Contest<'a> {
             }
             let woken = if self.patient && self.turn.is_none() {
                 self.note_waiting();
-                Some(
-                    self.seat
-                        .wait(self.tried, self.deadline, self.engine.limits.takeover_after)
-                        .await,
-                )
-            } else if let Some((ticket, harvest)) = self.seat.answer(self.tried).now_or_never() {
+                self.seat.guard_queue(self.engine.limits.takeover_after);
+                Some(self.seat.wait(self.tried, self.deadline).await)
+            } else if let Some((ticket, harvest)) = self.seat.answer_after(self.tried) {
                 Some(Woken::Answer(ticket, harvest))
             } else {
                 // Boxed, so that the many who only wait stay small.

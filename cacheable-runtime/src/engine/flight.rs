@@ -8,18 +8,19 @@
 //! 3. B arrives, and finds A loading. A's value would undo the write for B.
 
 use std::collections::hash_map::Entry as Slot;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use futures_util::future::OptionFuture;
 use parking_lot::{Mutex, MutexGuard};
 use smol_str::SmolStr;
 use tokio::sync::futures::Notified;
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
 
 use super::lookup::Harvest;
 use super::rounds::{Rounds, Ticket};
-use crate::background;
+use crate::background::{self, Task};
 
 pub(super) type Turn = OwnedSemaphorePermit;
 
@@ -35,7 +36,10 @@ struct Flight {
     rounds: Mutex<Rounds>,
     /// The queue for the turn, and when its holder was last seen at work.
     queue: Mutex<(Arc<Semaphore>, Instant)>,
-    answer: watch::Sender<Option<(Ticket, Harvest)>>,
+    /// Looks after the queue on behalf of all in it, so that a waiter needs no timer of its own.
+    watchdog: OnceLock<Task>,
+    answer: Mutex<Option<(Ticket, Harvest)>>,
+    answered: Notify,
     /// Rung when the lock may have changed hands. Only the turn's holder listens.
     bell: Notify,
 }
@@ -86,7 +90,9 @@ impl Flight {
             table: table.clone(),
             rounds: Mutex::default(),
             queue: Mutex::new(new_queue()),
-            answer: watch::Sender::new(None),
+            watchdog: OnceLock::new(),
+            answer: Mutex::new(None),
+            answered: Notify::new(),
             bell: Notify::new(),
         })
     }
@@ -106,15 +112,10 @@ impl Seat {
     }
 
     /// Sleeps until there is an answer newer than `after`, the turn is free, or `deadline` passes.
-    pub(super) async fn wait(
-        &self,
-        after: Ticket,
-        deadline: Option<Instant>,
-        takeover_after: Duration,
-    ) -> Woken {
+    pub(super) async fn wait(&self, after: Ticket, deadline: Option<Instant>) -> Woken {
+        let left = |deadline: Instant| deadline.saturating_duration_since(Instant::now());
+        let mut late = deadline.map(|deadline| Box::pin(background::sleep(left(deadline))));
         loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            let is_last = left.is_some_and(|left| left <= takeover_after);
             tokio::select! {
                 biased;
                 (ticket, harvest) = self.answer(after) => return Woken::Answer(ticket, harvest),
@@ -122,38 +123,46 @@ impl Seat {
                     Ok(turn) => return Woken::Turn(turn),
                     Err(_replaced) => {}
                 },
-                () = background::sleep(left.unwrap_or(takeover_after).min(takeover_after)) => match is_last {
-                    true => return Woken::Late,
-                    false => self.replace_stalled_queue(takeover_after),
-                },
+                Some(()) = OptionFuture::from(late.as_mut()) => return Woken::Late,
             }
         }
     }
 
+    /// A future that is neither polled nor dropped could keep the turn for ever. So the queue starts
+    /// anew whenever nobody has been seen at work for `limit`.
+    pub(super) fn guard_queue(&self, limit: Duration) {
+        self.flight.watchdog.get_or_init(|| {
+            Task::spawn(replace_stalled_queues(Arc::downgrade(&self.flight), limit))
+        });
+    }
+
+    pub(super) fn answer_after(&self, after: Ticket) -> Option<(Ticket, Harvest)> {
+        self.flight
+            .answer
+            .lock()
+            .as_ref()
+            .filter(|(ticket, _)| *ticket > after)
+            .cloned()
+    }
+
     pub(super) async fn answer(&self, after: Ticket) -> (Ticket, Harvest) {
-        let mut answers = self.flight.answer.subscribe();
         loop {
-            if let Some(answer) = answers
-                .borrow_and_update()
-                .as_ref()
-                .filter(|(ticket, _)| *ticket > after)
-            {
-                return answer.clone();
+            let answered = self.flight.answered.notified();
+            if let Some(answer) = self.answer_after(after) {
+                return answer;
             }
-            // The sender lives as long as this seat.
-            _ = answers.changed().await;
+            answered.await;
         }
     }
 
     /// Gives `harvest` to those who arrived before `asked`.
     pub(super) fn share(&self, asked: Ticket, harvest: &Harvest) {
-        self.flight.answer.send_if_modified(|answer| {
-            let is_newer = answer.as_ref().is_none_or(|(ticket, _)| *ticket < asked);
-            if is_newer {
-                *answer = Some((asked, harvest.clone()));
-            }
-            is_newer
-        });
+        let mut answer = self.flight.answer.lock();
+        if answer.as_ref().is_none_or(|(ticket, _)| *ticket < asked) {
+            *answer = Some((asked, harvest.clone()));
+            drop(answer);
+            self.flight.answered.notify_waiters();
+        }
     }
 
     /// Called by the turn's holder before it asks the store, so that no ring is missed.
@@ -169,13 +178,20 @@ impl Seat {
     fn queue(&self) -> Arc<Semaphore> {
         self.flight.queue.lock().0.clone()
     }
+}
 
-    /// A future that is neither polled nor dropped could keep the turn for ever.
-    fn replace_stalled_queue(&self, limit: Duration) {
-        let mut queue = self.flight.queue.lock();
+async fn replace_stalled_queues(flight: Weak<Flight>, limit: Duration) {
+    let mut pause = limit;
+    loop {
+        tokio::time::sleep(pause).await;
+        let Some(flight) = flight.upgrade() else {
+            return;
+        };
+        let mut queue = flight.queue.lock();
         if queue.1.elapsed() >= limit {
             std::mem::replace(&mut *queue, new_queue()).0.close();
         }
+        pause = limit.saturating_sub(queue.1.elapsed());
     }
 }
 

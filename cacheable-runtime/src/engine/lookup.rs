@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
 use super::{Engine, Query};
 use crate::entry::Entry;
 use crate::error::Error;
+use crate::key::Key;
 use crate::local::Stamp;
 use crate::policy::{FOREVER, Policy};
 use crate::store::{Name, Record, Rejected};
@@ -62,8 +63,47 @@ pub(crate) enum Miss {
 #[derive(Clone, Copy)]
 pub(super) struct Sent(pub(super) Option<(Stamp, Instant)>);
 
-/// Tag versions as they were read. A tag that is not here was not asked for.
-type Versions = HashMap<SmolStr, Result<Option<Record>, Miss>>;
+/// What the store said, not yet judged.
+struct Reading {
+    /// One for each query.
+    records: SmallVec<[Parsed; 1]>,
+    versions: Versions,
+    sent: Sent,
+}
+
+/// An entry with its remaining life, if that was asked for.
+type Parsed = Result<(Entry, Option<Duration>), Miss>;
+
+/// A tag that is not here was not read. `Err(None)` is one whose eviction is queued.
+type Versions = HashMap<SmolStr, Result<Option<Record>, Option<Error>>>;
+
+impl Reading {
+    fn lacks_life(&self) -> bool {
+        let mut entries = self.records.iter().flatten();
+        entries.any(|(entry, life)| life.is_none() && !entry.stale().is_zero())
+    }
+
+    fn unread_tags(&self) -> impl Iterator<Item = &str> {
+        let tags = self
+            .records
+            .iter()
+            .flatten()
+            .flat_map(|(entry, _)| entry.tags());
+        tags.map(|(tag, _)| tag)
+            .filter(|tag| !self.versions.contains_key(*tag))
+    }
+
+    fn note_versions(
+        &mut self,
+        tags: &[Name],
+        replies: impl IntoIterator<Item = Result<Option<Record>, Error>>,
+    ) {
+        for (tag, reply) in tags.iter().zip(replies) {
+            self.versions
+                .insert(tag.text().clone(), reply.map_err(Some));
+        }
+    }
+}
 
 impl Miss {
     pub(crate) fn of(entry: &Entry) -> Self {
@@ -82,39 +122,18 @@ impl Miss {
 impl Engine {
     /// One round trip, unless an entry has a tag or a stale window that its reader does not.
     pub(crate) async fn lookup(&self, queries: &[&Query]) -> Lookups {
-        let mut timed = queries
+        let timed = queries
             .iter()
             .any(|query| query.policy.needs_remaining_life());
-        loop {
-            let sent = self.sending(queries);
-            // Asked before sending: afterwards, the eviction may have gone out behind the read.
-            let blocked: SmallVec<[bool; 1]> =
-                queries.iter().map(|query| self.is_blocked(query)).collect();
-            let names = names_of(queries);
-            let mut replies = self.store.lookup(&names, timed).await.into_iter();
-            let mut records = SmallVec::<[_; 1]>::new();
-            for ((query, blocked), reply) in queries.iter().zip(&blocked).zip(&mut replies) {
-                records.push(match reply {
-                    Err(error) => Err(self.blind(query, error)),
-                    Ok(_) if *blocked => Err(self.blocked(query)),
-                    Ok(record) => parse(query, record),
-                });
+        let rest = {
+            let reading = self.read(queries, timed).await;
+            if reading.lacks_life() || reading.unread_tags().next().is_some() {
+                Box::pin(self.complete(queries, reading))
+            } else {
+                return self.judge(queries, reading);
             }
-            let lacks_life =
-                |(entry, life): &(Entry, Option<_>)| life.is_none() && !entry.stale().is_zero();
-            if !timed && records.iter().flatten().any(lacks_life) {
-                timed = true;
-                continue;
-            }
-            // A blocked query's tag may be queued for eviction, and another's entry may have it too.
-            let is_trusted = !blocked.contains(&true);
-            let tags = names[queries.len()..].iter().filter(|_| is_trusted);
-            let versions = tags
-                .map(|tag| tag.text().clone())
-                .zip(replies.map(|reply| reply.map_err(|error| Miss::Blind(Some(error)))))
-                .collect();
-            return self.judge(queries, records, versions, sent).await;
-        }
+        };
+        rest.await
     }
 
     /// Judges entries that came with a reply to something else, like those of any lookup.
@@ -128,8 +147,54 @@ impl Engine {
             .iter()
             .zip(records)
             .map(|(query, record)| parse(query, Some(record)));
-        self.judge(queries, records.collect(), Versions::default(), sent)
-            .await
+        let reading = Reading {
+            records: records.collect(),
+            versions: Versions::default(),
+            sent,
+        };
+        Box::pin(self.complete(queries, reading)).await
+    }
+
+    async fn read(&self, queries: &[&Query], timed: bool) -> Reading {
+        let sent = self.sending(queries);
+        // Asked before sending: afterwards, the eviction may have gone out behind the read.
+        let blocked = Vec::from_iter((0..queries.len()).filter(|&at| self.is_blocked(queries[at])));
+        let names = names_of(queries);
+        let mut replies = self.store.lookup(&names, timed).await.into_iter();
+        let mut reading = Reading {
+            records: SmallVec::with_capacity(queries.len()),
+            versions: Versions::default(),
+            sent,
+        };
+        for ((at, query), reply) in queries.iter().enumerate().zip(&mut replies) {
+            reading.records.push(match reply {
+                Err(error) => Err(self.blind(query, error)),
+                Ok(_) if blocked.binary_search(&at).is_ok() => Err(self.blocked(query)),
+                Ok(record) => parse(query, record),
+            });
+        }
+        // A blocked query's tag may be queued for eviction, and another's entry may have it too.
+        if blocked.is_empty() {
+            reading.note_versions(&names[queries.len()..], replies);
+        }
+        reading
+    }
+
+    /// Reads what the entries turned out to need.
+    async fn complete(&self, queries: &[&Query], mut reading: Reading) -> Lookups {
+        if reading.lacks_life() {
+            reading = self.read(queries, true).await;
+        }
+        let mut tags = Vec::from_iter(HashSet::from_iter(
+            reading.unread_tags().map(|tag| Name::Tag(tag.into())),
+        ));
+        for tag in tags.extract_if(.., |tag| self.backlog.holds_any([tag.clone()])) {
+            reading.versions.insert(tag.text().clone(), Err(None));
+        }
+        if !tags.is_empty() {
+            reading.note_versions(&tags, self.store.lookup(&tags, false).await);
+        }
+        self.judge(queries, reading)
     }
 
     pub(super) fn sending(&self, queries: &[&Query]) -> Sent {
@@ -138,15 +203,16 @@ impl Engine {
     }
 
     pub(super) fn is_blocked(&self, query: &Query) -> bool {
+        if self.backlog.is_empty() {
+            return false;
+        }
         let tags = query
             .policy
             .tags
             .iter()
             .map(|tag| Name::Tag(tag.text().clone()));
-        !self.backlog.is_empty()
-            && self
-                .backlog
-                .holds_any(tags.chain([Name::Entry(query.key.text().clone())]))
+        self.backlog
+            .holds_any(tags.chain([Name::Entry(query.key.text().clone())]))
     }
 
     pub(super) fn blocked(&self, query: &Query) -> Miss {
@@ -159,54 +225,23 @@ impl Engine {
         Miss::Blind(Some(error))
     }
 
-    async fn judge(
-        &self,
-        queries: &[&Query],
-        records: SmallVec<[Parsed; 1]>,
-        mut versions: Versions,
-        sent: Sent,
-    ) -> Lookups {
-        let tags = records.iter().flatten().flat_map(|(entry, _)| entry.tags());
-        let unread = Vec::from_iter(
-            tags.filter(|(tag, _)| !versions.contains_key(*tag))
-                .map(|(tag, _)| Name::Tag(tag.into())),
-        );
-        if !unread.is_empty() {
-            Box::pin(self.read_versions(unread, &mut versions)).await;
+    fn judge(&self, queries: &[&Query], reading: Reading) -> Lookups {
+        let mut lookups = Lookups::with_capacity(queries.len());
+        for (query, record) in queries.iter().zip(reading.records) {
+            let lookup = record.and_then(|(entry, life)| {
+                self.check_tags(query, &entry, &reading.versions)?;
+                check_age(query, entry, life, reading.sent)
+            });
+            lookups.push(lookup.unwrap_or_else(Lookup::Missed));
         }
-        let judge = |(query, record): (&&Query, Parsed)| {
-            let (entry, life) = record?;
-            self.check_tags(query, &entry, &versions)?;
-            check_age(query, entry, life, sent)
-        };
-        queries
-            .iter()
-            .zip(records)
-            .map(judge)
-            .map(|lookup| lookup.unwrap_or_else(Lookup::Missed))
-            .collect()
-    }
-
-    async fn read_versions(&self, mut tags: Vec<Name>, versions: &mut Versions) {
-        tags.retain(|tag| {
-            versions
-                .insert(tag.text().clone(), Err(Miss::Blind(None)))
-                .is_none()
-        });
-        tags.retain(|tag| !self.backlog.holds_any([tag.clone()]));
-        for (tag, reply) in tags.iter().zip(self.store.lookup(&tags, false).await) {
-            versions.insert(
-                tag.text().clone(),
-                reply.map_err(|error| Miss::Blind(Some(error))),
-            );
-        }
+        lookups
     }
 
     fn check_tags(&self, query: &Query, entry: &Entry, versions: &Versions) -> Result<(), Miss> {
         entry.tags().try_for_each(|(tag, version)| match versions.get(tag) {
             Some(Ok(Some(current))) if current.is_version(version) => Ok(()),
-            Some(Err(Miss::Blind(Some(error)))) => Err(self.blind(query, error.clone())),
-            Some(Err(_)) => Err(self.blocked(query)),
+            Some(Err(Some(error))) => Err(self.blind(query, error.clone())),
+            Some(Err(None)) => Err(self.blocked(query)),
             _ => {
                 tracing::debug!(key = %query.key, tag, "miss: a tag of the entry was evicted or has expired");
                 Err(Miss::of(entry))
@@ -215,24 +250,20 @@ impl Engine {
     }
 }
 
-type Parsed = Result<(Entry, Option<Duration>), Miss>;
-
 /// The entries, then each distinct tag.
 fn names_of(queries: &[&Query]) -> SmallVec<[Name; 2]> {
-    let mut tags = SmallVec::<[&SmolStr; 2]>::from_iter(
-        queries
-            .iter()
-            .flat_map(|query| &query.policy.tags)
-            .map(|tag| tag.text()),
-    );
+    let mut names = SmallVec::with_capacity(queries.len());
+    let mut tags = Vec::new();
+    for Query { key, policy } in queries {
+        names.push(Name::Entry(key.text().clone()));
+        tags.extend(policy.tags.iter().map(Key::text));
+    }
     tags.sort_unstable();
     tags.dedup();
-    let entries = queries
-        .iter()
-        .map(|query| Name::Entry(query.key.text().clone()));
-    entries
-        .chain(tags.into_iter().cloned().map(Name::Tag))
-        .collect()
+    for tag in tags {
+        names.push(Name::Tag(tag.clone()));
+    }
+    names
 }
 
 fn parse(Query { key, policy }: &Query, record: Option<Record>) -> Parsed {

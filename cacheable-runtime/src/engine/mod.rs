@@ -16,7 +16,7 @@ mod unlock;
 
 use std::fmt;
 use std::sync::{Arc, Once};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
@@ -161,6 +161,11 @@ impl Engine {
 }
 
 impl Query {
+    /// When a wait that begins now is over.
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.policy.wait.map(|wait| Instant::now() + wait)
+    }
+
     fn names(&self) -> impl Iterator<Item = &Key> {
         std::iter::once(&self.key).chain(&self.policy.tags)
     }

@@ -4,13 +4,13 @@
 //! meanwhile, so no two batches can deadlock. When it wins that key it claims the rest, all or none.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::background;
 use crate::call::read::{Outcome, contend, hit};
 use crate::call::rules::{Answer, Fallback, Rules};
 use crate::call::{context, may_read};
-use crate::engine::{Claimed, Engine, Harvest, Lease, Lookup, Miss, Query};
+use crate::engine::{Claimed, Contest, Engine, Harvest, Lease, Lookup, Miss, Query};
 use crate::error::Error;
 use crate::stats::Event;
 use crate::store::{Mode, Writer};
@@ -58,12 +58,15 @@ impl<'c, 'a, R, V> Gathering<'c, 'a, R, V> {
         // Batches with the same ids then meet at the same key.
         self.missing
             .sort_by_key(|(place, _)| queries[*place].key.text());
-        let wait = queries.first().and_then(|query| query.policy.wait);
-        let deadline = wait.map(|wait| Instant::now() + wait);
+        let deadline = queries.first().and_then(Query::deadline);
         let mut collisions = 0;
         while let Some((first, miss)) = self.missing.first().cloned() {
             let before = self.missing.len();
-            match contend(engine, &queries[first], &mut self.rules, miss, deadline).await {
+            let mut contest = Contest::join(engine, &queries[first], miss, deadline);
+            let outcome = contend(&mut contest, &mut self.rules).await;
+            // It may have the turn, which others need while this batch goes on.
+            drop(contest);
+            match outcome {
                 Outcome::GiveUp(fallback, error) => return Err((fallback, error)),
                 Outcome::Answer(answer, harvest) => {
                     answers[first] = Some(answer);

@@ -83,12 +83,32 @@ impl Fold {
     }
 
     pub(super) fn deal(self, reply: Result<Value, Fault>) {
-        let records = self.records(reply);
+        let mut records = match self.records(reply) {
+            Ok(records) => records,
+            Err(fault) => {
+                return self
+                    .callers
+                    .into_iter()
+                    .for_each(|(_, reply)| _ = reply.send(Err(fault.clone())));
+            }
+        };
+        // The first clone of a record allocates, so records that nobody shares are moved.
+        let is_shared = self
+            .callers
+            .iter()
+            .map(|(places, _)| places.len())
+            .sum::<usize>()
+            > records.len();
         for (places, reply) in self.callers {
-            let own = |records: &Vec<Option<Record>>| {
-                places.iter().map(|&at| records[at].clone()).collect()
-            };
-            _ = reply.send(records.as_ref().map(own).map_err(Fault::clone));
+            let mut own = Records::with_capacity(places.len());
+            for at in places {
+                own.push(if is_shared {
+                    records[at].clone()
+                } else {
+                    records[at].take()
+                });
+            }
+            _ = reply.send(Ok(own));
         }
     }
 
