@@ -1,7 +1,7 @@
 //! Evictions that Redis could not be told of.
 
 use cacheable_runtime::{ErrorKind, key};
-use test_support::{Logs, Proxy, Server, eventually};
+use test_support::{Command, Logs, Proxy, Server, eventually};
 
 use crate::shop::Shop;
 
@@ -140,4 +140,25 @@ async fn the_queue_is_bounded_and_passing_the_bound_is_logged_and_counted() {
     server.restart();
     eventually("flush succeeds", async || shop.cache.flush().await.is_ok()).await;
     assert_eq!(server.keys(), [""; 0]);
+}
+
+/// The replay goes on after a refusal, and `flush` delivers what was refused meanwhile.
+#[tokio::test]
+async fn a_fault_that_ends_in_mid_replay_does_not_start_an_endless_one() {
+    let server = Server::start();
+    let proxy = Proxy::start(&server);
+    let shop = Shop::open(&proxy.url());
+    server.run(&["ACL", "SETUSER", "default", "-del"]);
+    shop.cache
+        .evict_all([key!("price:1"), key!("price:2")])
+        .await;
+    let second_alone = proxy.hold_command(|command: &Command| {
+        command.mentions("price:2") && !command.mentions("price:1")
+    });
+    second_alone.reached().await;
+
+    server.run(&["ACL", "SETUSER", "default", "+del"]);
+    shop.cache.flush().await.unwrap();
+    second_alone.release();
+    shop.assert_recovers().await;
 }

@@ -86,8 +86,14 @@ impl Backlog {
     }
 
     /// Goes by place, so that an acknowledgement cannot dequeue a newer eviction of the same name.
-    pub(super) fn acknowledge(&self, place: Place) {
-        self.change(|state| state.owed.remove(place));
+    /// It is an overtaker only if an earlier one is owed *now*: else it would be resent for ever.
+    pub(super) fn acknowledge(&self, place: Place, name: &Name) {
+        self.change(|state| {
+            state.owed.remove(place);
+            if state.owed.order.range(..place).next().is_some() {
+                state.overtakers.push(name);
+            }
+        });
     }
 
     /// Whether the caller must start the one task that replays the queue.

@@ -77,12 +77,9 @@ impl Engine {
                 .zip(&names)
                 .zip(self.send_evictions(&names).await)
             {
-                if reply.is_ok() && result.is_err() {
-                    self.backlog.push_overtaker(name);
-                }
                 if reply.is_ok() {
                     self.audience.changed(name);
-                    self.backlog.acknowledge(place);
+                    self.backlog.acknowledge(place, name);
                 }
                 result = result.and(reply.map(drop));
             }
