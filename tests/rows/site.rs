@@ -38,7 +38,8 @@ impl Site {
 
     #[cfg(feature = "cluster")]
     pub fn cluster() -> Self {
-        static CLUSTER: LazyLock<test_support::Cluster> = LazyLock::new(start_cluster);
+        static CLUSTER: LazyLock<test_support::Cluster> =
+            LazyLock::new(test_support::Cluster::start);
         Self::new(&CLUSTER.url(), &CLUSTER.url())
     }
 
@@ -112,17 +113,4 @@ fn patient(url: &str, namespace: &str) -> CacheBuilder {
         .timeout(PATIENCE)
         .lease(4 * PATIENCE)
         .takeover_after(4 * PATIENCE)
-}
-
-/// A message between nodes is lost while the link that carries it is still being set up.
-#[cfg(feature = "cluster")]
-fn start_cluster() -> test_support::Cluster {
-    let cluster = test_support::Cluster::start();
-    test_support::eventually_blocking("every node is linked to every other", || {
-        cluster.nodes().iter().all(|node| {
-            let peers: String = node.query(&["CLUSTER", "NODES"]);
-            !peers.contains("handshake") && !peers.contains("disconnected")
-        })
-    });
-    cluster
 }
