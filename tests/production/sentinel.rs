@@ -1,31 +1,27 @@
 //! Finding the master, and following it.
 
-use test_support::{Logs, Sentinel, Server, eventually, free_port};
+use test_support::{Logs, Node, Sentinel, Server, eventually, free_port};
 
 use crate::shop::Shop;
+
+async fn assert_follows(group: &Sentinel, shop: &Shop, fault: fn(&Node)) {
+    shop.assert_survives(|| group.lose_master(fault), || group.wait_for_failover())
+        .await;
+}
 
 #[tokio::test]
 async fn the_master_is_killed() {
     let group = Sentinel::start();
-    let shop = Shop::open(&group.url());
-    shop.until_cached().await;
-    group.wait_for_replica();
-    group.master().kill();
-    shop.carry_on().await;
-    group.lose_master(|_| ());
-    shop.assert_recovers().await;
+    assert_follows(&group, &Shop::open(&group.url()), |master| master.kill()).await;
 }
 
 #[tokio::test]
 async fn the_master_freezes() {
     let group = Sentinel::start();
-    let shop = Shop::impatient(&group.url());
-    shop.until_cached().await;
-    group.wait_for_replica();
-    group.master().freeze();
-    shop.carry_on().await;
-    group.lose_master(|_| ());
-    shop.assert_recovers().await;
+    assert_follows(&group, &Shop::impatient(&group.url()), |master| {
+        master.freeze()
+    })
+    .await;
 }
 
 /// For some seconds the old master goes on calling itself one, and closes no connection.
@@ -128,11 +124,5 @@ async fn the_sentinels_password_may_be_none_the_masters_or_their_own() {
 #[tokio::test]
 async fn a_failover_with_tls_and_a_password() {
     let group = Sentinel::secured(test_support::Security::strict());
-    let fail_over = || {
-        group.wait_for_replica();
-        group.lose_master(|master| master.kill());
-    };
-    Shop::open(&group.url())
-        .assert_survives(fail_over, || ())
-        .await;
+    assert_follows(&group, &Shop::open(&group.url()), |master| master.kill()).await;
 }

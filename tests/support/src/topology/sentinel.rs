@@ -1,7 +1,6 @@
 //! A master, its replica, and a sentinel that watches them.
 
 use std::slice;
-use std::time::Duration;
 
 use super::{Node, REPLICATE_AT_ONCE, Security};
 use crate::eventually_blocking;
@@ -38,11 +37,15 @@ impl Sentinel {
             config += &format!("sentinel auth-pass {name} {password}\n");
         }
         let sentinel = security.start(&config, &["--sentinel"]);
-        Self {
+        let group = Self {
             nodes: [master, replica],
             sentinel,
             security,
-        }
+        };
+        eventually_blocking("the sentinel has heard from the replica", || {
+            group.knows_its_replica()
+        });
+        group
     }
 
     /// `redis+sentinel://127.0.0.1:port/main`, with whatever its [`Security`] needs.
@@ -66,40 +69,33 @@ impl Sentinel {
         master.expect("the master is one of ours")
     }
 
-    /// Waits until the replica has every write so far.
-    pub fn wait_for_replica(&self) {
-        self.nodes
-            .iter()
-            .for_each(|node| node.catch_up_with(self.master()));
-    }
-
     /// Promotes the replica while the old master lives on, and waits until the sentinel names it.
     pub fn fail_over(&self) {
-        self.promote_by(|_| {
-            eventually_blocking("the sentinel agrees to fail over", || {
-                let request = ["SENTINEL", "FAILOVER", Self::MASTER_NAME];
-                self.sentinel.try_query::<()>(&request).is_ok()
-            });
+        eventually_blocking("the sentinel agrees to fail over", || {
+            let request = ["SENTINEL", "FAILOVER", Self::MASTER_NAME];
+            self.sentinel.try_query::<()>(&request).is_ok()
         });
+        self.wait_for_failover();
     }
 
-    /// Lets `fault` end the master, and waits until the sentinel has noticed and replaced it.
+    /// Lets `fault` end the master once the replica is up to date. The sentinel notices soon after.
     pub fn lose_master(&self, fault: impl FnOnce(&Node)) {
-        self.promote_by(|master| {
-            fault(master);
-            self.set_down_after(Duration::from_millis(500));
-        });
-        self.set_down_after(Duration::from_secs(600));
+        let [master, replica] = &self.nodes;
+        replica.catch_up_with(master);
+        fault(master);
+        self.sentinel.run(&[
+            "SENTINEL",
+            "SET",
+            Self::MASTER_NAME,
+            "down-after-milliseconds",
+            "500",
+        ]);
     }
 
-    fn promote_by(&self, cause: impl FnOnce(&Node)) {
-        eventually_blocking("the sentinel has heard from the replica", || {
-            self.knows_its_replica()
-        });
-        let old = self.master();
-        cause(old);
-        eventually_blocking("the sentinel names a new master", || {
-            self.master().port() != old.port()
+    pub fn wait_for_failover(&self) {
+        let [_, replica] = &self.nodes;
+        eventually_blocking("the sentinel names the replica", || {
+            self.master().port() == replica.port()
         });
     }
 
@@ -111,16 +107,5 @@ impl Sentinel {
             .concat()
             .windows(2)
             .any(|pair| pair == ["master-link-status", "ok"])
-    }
-
-    fn set_down_after(&self, silence: Duration) {
-        let millis = silence.as_millis().to_string();
-        self.sentinel.run(&[
-            "SENTINEL",
-            "SET",
-            Self::MASTER_NAME,
-            "down-after-milliseconds",
-            &millis,
-        ]);
     }
 }
