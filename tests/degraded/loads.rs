@@ -135,3 +135,38 @@ async fn a_runtime_that_stalls_while_connecting_is_no_outage() {
     let (found, ()) = tokio::join!(biased; cache.get::<u64>(key!("row")), stall);
     assert_eq!(found.unwrap(), None);
 }
+
+#[tokio::test]
+async fn a_lock_that_is_taken_long_after_its_caller_was_dropped_is_released() {
+    let server = Server::start();
+    let proxy = test_support::Proxy::start(&server);
+    let cache = patient(&proxy.url()).build().unwrap();
+    let acquire = proxy.hold_command("acquire");
+    server_learns_scripts(&server).await;
+    let call = spawn(row(cache.clone(), Gate::opened(), 1));
+    acquire.reached().await;
+    call.abort();
+    eventually("two unlocks have overtaken it", async || {
+        proxy.count("release") >= 2
+    })
+    .await;
+    server.reset_command_counts();
+    acquire.release();
+
+    eventually("the lock is taken", async || {
+        server.command_count("set") == 1
+    })
+    .await;
+    eventually("it is gone", async || server.keys().is_empty()).await;
+}
+
+/// A held command that the server does not know would be answered `NOSCRIPT`, and take no lock.
+async fn server_learns_scripts(server: &Server) {
+    let cache = patient(&server.url()).build().unwrap();
+    let fail = || async { Err::<u64, _>(()) };
+    cache
+        .get_or_load(key!("warm"), an_hour(), fail)
+        .await
+        .unwrap_err();
+    cache.flush().await.unwrap();
+}

@@ -19,6 +19,9 @@ const RETRY: Duration = Duration::from_millis(100);
 /// up, the key is blocked for one lease at worst.
 const GIVE_UP: Duration = Duration::from_secs(60);
 
+/// A lock that is taken later than about this is left to expire.
+const LATEST_ARRIVAL: Duration = Duration::from_secs(2);
+
 #[derive(Default)]
 pub(super) struct Unlocks(Mutex<HashMap<SmolStr, Vec<Release>>>);
 
@@ -77,10 +80,12 @@ impl Engine {
         let engine = self.clone();
         background::spawn(async move {
             engine.unlock_persistently(releases.clone()).await;
-            // The command that takes the lock went by another connection, and may have been overtaken.
-            if in_doubt {
-                sleep(RETRY).await;
+            // The command that takes the lock went by another connection, and may yet arrive.
+            let mut pause = RETRY;
+            while in_doubt && pause < LATEST_ARRIVAL {
+                sleep(pause).await;
                 engine.store.release(&releases).await;
+                pause *= 2;
             }
         });
     }
