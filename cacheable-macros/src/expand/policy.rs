@@ -81,7 +81,9 @@ impl Expansion<'_> {
     fn rule(&self, option: &str, arguments: Option<TokenStream>) -> Option<TokenStream> {
         let (name, arguments) = self.options.name(option).zip(arguments)?;
         let method = Ident::new(option, name.span().resolved_at(Span::mixed_site()));
-        Some(code!(at name => let __rules = __rules.#method(#arguments);))
+        // Only a closure marks a `ttl` as taken from the value, so it is never redundant.
+        let allow = (option == "ttl").then(|| code!(#[allow(clippy::redundant_closure, clippy::redundant_closure_for_method_calls)]));
+        Some(code!(at name => #allow let __rules = __rules.#method(#arguments);))
     }
 
     pub(super) fn time_step(&self, method: &str, time: Option<&Time>) -> Option<TokenStream> {
