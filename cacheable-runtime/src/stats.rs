@@ -99,7 +99,25 @@ pub(crate) enum Timing {
     Wait,
 }
 
-type Tally = [u64; Event::Error as usize + 1];
+impl Event {
+    const ALL: [Self; 13] = [
+        Self::LocalHit,
+        Self::SharedHit,
+        Self::StaleHit,
+        Self::AbsentHit,
+        Self::Miss,
+        Self::Load,
+        Self::Wait,
+        Self::Timeout,
+        Self::RefusedCommit,
+        Self::Eviction,
+        Self::QueuedEviction,
+        Self::LostEviction,
+        Self::Error,
+    ];
+}
+
+type Tally = [u64; Event::ALL.len()];
 
 /// Tallies by the address and length of a template, which hash faster than its text.
 type Tallies = HashMap<(usize, usize), (&'static str, Tally)>;
@@ -113,12 +131,20 @@ impl Counters {
         let template = key.template();
         let identity = (template.as_ptr().addr(), template.len());
         let mut tallies = self.0.get_or_default().lock();
+        let known = tallies.len();
         let (_, tally) = tallies
             .entry(identity)
             .or_insert_with(|| (template, Tally::default()));
         tally[event as usize] += 1;
+        let is_new = tallies.len() > known;
         drop(tallies);
-        facade::count(template, event);
+        if is_new {
+            // A rate over a series that does not exist yet is no rate of zero, but no data.
+            Event::ALL
+                .into_iter()
+                .for_each(|event| facade::count(template, event, 0));
+        }
+        facade::count(template, event, 1);
     }
 
     pub(crate) fn time(&self, template: &'static str, timing: Timing, elapsed: Duration) {
@@ -143,7 +169,7 @@ mod facade {
 
     use super::{Duration, Event, Timing};
 
-    pub(super) fn count(template: &'static str, event: Event) {
+    pub(super) fn count(template: &'static str, event: Event, times: u64) {
         let hits = |source: &'static str| counter!("cacheable_hits_total", "template" => template, "source" => source);
         let named = |name: &'static str| counter!(name, "template" => template);
         let counter = match event {
@@ -161,7 +187,7 @@ mod facade {
             Event::LostEviction => named("cacheable_lost_evictions_total"),
             Event::Error => named("cacheable_errors_total"),
         };
-        counter.increment(1);
+        counter.increment(times);
     }
 
     pub(super) fn time(template: &'static str, timing: Timing, elapsed: Duration) {
@@ -177,6 +203,6 @@ mod facade {
 mod facade {
     use super::{Duration, Event, Timing};
 
-    pub(super) fn count(_: &'static str, _: Event) {}
+    pub(super) fn count(_: &'static str, _: Event, _: u64) {}
     pub(super) fn time(_: &'static str, _: Timing, _: Duration) {}
 }

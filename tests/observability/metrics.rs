@@ -66,6 +66,7 @@ async fn counters_are_labelled_by_template_and_never_by_key() {
     ];
     assert_eq!(counters("member:<name>"), expected);
     assert_eq!(counters("team:<name>"), ["cacheable_evictions_total 1"]);
+    assert_eq!(value("cacheable_errors_total", "member:<name>"), 0.0);
     let page = RECORDER.render();
     assert!(
         !page.contains("grace") && !page.contains("edsger"),
