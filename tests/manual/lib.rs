@@ -1,21 +1,38 @@
-//! Compiles and runs the code in the manual.
+//! Compiles and runs the code in the manual, and is the application that the README imports.
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/consistency.md")]
-mod consistency {}
+macro_rules! pages {
+    ($($page:ident = $path:literal,)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!(concat!("../../", $path))]
+        mod $page {}
+    )*};
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/migrating.md")]
-mod migrating {}
+pages! {
+    readme = "README.md",
+    readme_zh_cn = "README.zh-CN.md",
+    architecture = "docs/architecture.md",
+    consistency = "docs/consistency.md",
+    format = "docs/format.md",
+    how_it_works = "docs/how-it-works.md",
+    migrating = "docs/migrating.md",
+    observability = "docs/observability.md",
+    production = "docs/production.md",
+    recipes = "docs/recipes.md",
+}
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/recipes.md")]
-mod recipes {}
+pub type DbError = std::io::Error;
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/format.md")]
-mod format {}
+#[derive(Default)]
+pub struct Db(std::sync::Mutex<std::collections::HashMap<u64, String>>);
 
-#[cfg(doctest)]
-#[doc = include_str!("../docs/production.md")]
-mod production {}
+impl Db {
+    pub async fn name_of(&self, id: u64) -> Result<Option<String>, DbError> {
+        Ok(self.0.lock().unwrap().get(&id).cloned())
+    }
+
+    pub async fn rename(&self, id: u64, name: &str) -> Result<(), DbError> {
+        self.0.lock().unwrap().insert(id, name.to_owned());
+        Ok(())
+    }
+}
