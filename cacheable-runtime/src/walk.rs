@@ -102,6 +102,7 @@ impl<'v, V: Visitor> Walker<'v, V> {
         }
     }
 
+    #[inline]
     fn leaf(self, leaf: Leaf<'_>) -> Result<(), Halt> {
         self.visitor.leaf(self.at, leaf);
         Ok(())
@@ -124,6 +125,7 @@ impl<'v, V: Visitor> Walker<'v, V> {
         }))
     }
 
+    #[inline]
     fn part(&mut self, step: Step, value: &(impl Serialize + ?Sized)) -> Result<(), Halt> {
         let at = self.visitor.step(self.at, step);
         self.parts += 1;

@@ -108,6 +108,8 @@ enum Role {
     FlattenedKey,
 }
 
+/// Inlined, the hash of a field's name is specialised for its length.
+#[inline(always)]
 fn mix(hash: u64, bytes: &[u8]) -> u64 {
     xxh3_64_with_seed(bytes, hash)
 }
@@ -146,6 +148,7 @@ impl<F: FnMut(Mark)> Tracer<F> {
 impl<F: FnMut(Mark)> Visitor for Tracer<F> {
     type Place = Path;
 
+    #[inline(always)]
     fn leaf(&mut self, at: Path, leaf: Leaf<'_>) {
         match (at.role, leaf) {
             (Role::Root, Leaf::None(0)) => self.root = Root::None,
@@ -198,6 +201,7 @@ impl<F: FnMut(Mark)> Visitor for Tracer<F> {
         Path { hash, role }
     }
 
+    #[inline(always)]
     fn step(&mut self, from: Path, step: Step) -> Path {
         let hash = match step {
             Step::Field { name, index } => self.position(mix(from.hash, name.as_bytes()), index),

@@ -56,6 +56,7 @@ impl KeyWriter {
         self
     }
 
+    #[inline]
     pub fn display<T: KeyDisplay + ?Sized>(mut self, part: &T) -> Self {
         self.failed |= write!(Escaped(&mut self.text), "{part}").is_err();
         self
@@ -98,7 +99,10 @@ struct Escaped<'a>(&'a mut SmolStrBuilder);
 
 impl Write for Escaped<'_> {
     fn write_str(&mut self, mut text: &str) -> fmt::Result {
-        while let Some((at, reserved)) = text.char_indices().find(|&(_, c)| is_reserved(c)) {
+        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        while !is_plain
+            && let Some((at, reserved)) = text.char_indices().find(|&(_, c)| is_reserved(c))
+        {
             self.0.push_str(&text[..at]);
             for byte in reserved.encode_utf8(&mut [0; 4]).bytes() {
                 self.0.push_str(percent_encoding::percent_encode_byte(byte));

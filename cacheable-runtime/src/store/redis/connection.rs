@@ -16,6 +16,7 @@ use tokio::time::Sleep;
 
 use super::fault::Fault;
 use super::fold::{Fold, Lookup};
+use super::frames::Frame;
 use super::socket::{Dialer, Socket};
 use crate::error::Error;
 use crate::store::url::Address;
@@ -96,24 +97,30 @@ impl Connection {
     }
 
     fn read(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Result<(), End> {
-        while let Poll::Ready(frame) = socket.poll_next_unpin(cx) {
-            let Some(Ok(reply)) = frame else {
-                return Err(End::Closed);
+        loop {
+            let next = self.sent.front().map(|(_, awaited)| awaited);
+            socket.codec_mut().expects_strings =
+                matches!(next, Some(Awaited::Fold { fold, .. }) if !fold.timed);
+            let reply = match socket.poll_next_unpin(cx) {
+                Poll::Pending => return Ok(()),
+                Poll::Ready(Some(Ok(Frame::Value(value)))) => {
+                    Fault::check(value, &self.address).map(Frame::Value)
+                }
+                Poll::Ready(Some(Ok(strings))) => Ok(strings),
+                Poll::Ready(_) => return Err(End::Closed),
             };
-            let reply = match Fault::check(reply, &self.address) {
-                Err(Fault::Outage(error)) => return Err(End::Outage(error)),
-                reply => reply,
-            };
+            if let Err(Fault::Outage(error)) = reply {
+                return Err(End::Outage(error));
+            }
             match self.sent.pop_front().ok_or(End::Closed)?.1 {
                 Awaited::Asking => {}
-                Awaited::Command(caller) => _ = caller.send(reply),
+                Awaited::Command(caller) => _ = caller.send(reply.and_then(Frame::into_value)),
                 Awaited::Fold { fold, ends_wave } => {
                     self.waves -= usize::from(ends_wave);
                     fold.deal(reply);
                 }
             }
         }
-        Ok(())
     }
 
     fn write(&mut self, cx: &mut Context<'_>, socket: &mut Socket) -> Result<(), End> {

@@ -7,10 +7,11 @@ use super::RedisStore;
 use super::connection::{Reply, Request};
 use super::fault::Fault;
 use super::fold::{Keys, Lane, Lookup, Records};
+use super::names::Names;
 use super::node::Operation;
 use super::script::{Invocation, Reader};
 use crate::error::Error;
-use crate::store::{CHUNK, Claim, Commit, Extension, Name, Record, Release, Replies};
+use crate::store::{CHUNK, Claim, Commit, Extension, Name, Pending, Record, Release, Replies};
 
 /// The most bytes of values in one command, unless a single value has more.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -34,17 +35,24 @@ pub(super) struct Group<'a, I> {
 }
 
 impl RedisStore {
-    pub(super) async fn read(&self, names: &[Name], timed: bool) -> Replies<Option<Record>> {
-        let mut groups = self.groups(names);
-        match groups.next() {
-            Some(only) if only.items.len() == names.len() => self.read_group(only, timed).await,
-            first => {
-                let reads = first
-                    .into_iter()
-                    .chain(groups)
-                    .map(|group| self.read_group(group, timed));
-                Box::pin(self.gather(Vec::from_iter(reads))).await
-            }
+    pub(super) fn read<'a>(
+        &'a self,
+        names: &'a [Name],
+        timed: bool,
+    ) -> Pending<'a, Option<Record>> {
+        let read = move |group| {
+            self.read_group(Read {
+                group,
+                names: &self.names,
+                timed,
+            })
+        };
+        match names {
+            [name] => Box::pin(read(Group {
+                slot: self.slot(name.key()),
+                items: names,
+            })),
+            _ => Box::pin(self.gather(self.groups(names).map(read).collect())),
         }
     }
 
@@ -55,7 +63,7 @@ impl RedisStore {
         start: impl Fn() -> Invocation,
         add: impl Fn(&mut Invocation, &I),
         read: Reader<T>,
-    ) -> crate::store::Pending<'a, T> {
+    ) -> Pending<'a, T> {
         let run = |group: Group<'a, I>| {
             let mut invocation = start();
             group
@@ -84,7 +92,12 @@ impl RedisStore {
     }
 
     /// One server gets one chunk at a time, so that other clients are served in between.
-    async fn gather<T>(&self, commands: Vec<impl Future<Output = Replies<T>>>) -> Replies<T> {
+    async fn gather<T>(&self, mut commands: Vec<impl Future<Output = Replies<T>>>) -> Replies<T> {
+        if commands.len() == 1
+            && let Some(only) = commands.pop()
+        {
+            return Box::pin(only).await;
+        }
         let window = if self.sharded { CLUSTER_WINDOW } else { 1 };
         let mut replies = stream::iter(commands).buffered(window);
         let mut all = Replies::new();
@@ -94,23 +107,9 @@ impl RedisStore {
         all
     }
 
-    async fn read_group(&self, group: Group<'_, Name>, timed: bool) -> Replies<Option<Record>> {
-        let keys = group.items.iter().map(|name| self.names.of(name)).collect();
-        match self
-            .router
-            .run(
-                group.slot,
-                &Read {
-                    keys,
-                    timed,
-                    slot: group.slot,
-                },
-            )
-            .await
-        {
-            Ok(records) => records.into_iter().map(Ok).collect(),
-            Err(fault) => self.fail(fault, group.items.len()),
-        }
+    async fn read_group(&self, read: Read<'_>) -> Replies<Option<Record>> {
+        let reply = self.router.run(read.group.slot, &read).await;
+        reply.unwrap_or_else(|fault| self.fail(fault, read.group.items.len()))
     }
 
     async fn eval_group<T>(
@@ -157,22 +156,26 @@ impl RedisStore {
     }
 }
 
-struct Read {
-    keys: Keys,
+struct Read<'a> {
+    group: Group<'a, Name>,
+    names: &'a Names,
     timed: bool,
-    slot: u16,
 }
 
-impl Operation for Read {
+impl Operation for Read<'_> {
     type Output = Records;
 
     fn request(&self, asking: bool, reply: Reply<Records>) -> Request {
+        let mut keys = Keys::with_capacity(self.group.items.len());
+        for name in self.group.items {
+            keys.push(self.names.of(name));
+        }
         let lane = Lane {
-            slot: self.slot,
+            slot: self.group.slot,
             asking,
         };
         Request::Lookup(Lookup {
-            keys: self.keys.clone(),
+            keys,
             timed: self.timed,
             lane,
             reply,

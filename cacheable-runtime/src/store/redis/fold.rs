@@ -12,13 +12,14 @@ use smol_str::SmolStr;
 
 use super::connection::Reply;
 use super::fault::Fault;
-use crate::store::{CHUNK, Record};
+use super::frames::Frame;
+use crate::store::{CHUNK, Record, Replies};
 
 /// Reads the remaining life atomically with the bytes. It is short enough to send whole.
 const TIMED_LOOKUP: &str = include_str!("scripts/lookup.lua");
 
 pub(super) type Keys = SmallVec<[SmolStr; 1]>;
-pub(super) type Records = SmallVec<[Option<Record>; 1]>;
+pub(super) type Records = Replies<Option<Record>>;
 
 pub(super) struct Lookup {
     pub(super) keys: Keys,
@@ -36,9 +37,11 @@ pub(super) struct Lane {
 
 pub(super) struct Fold {
     pub(super) lane: Lane,
-    timed: bool,
-    /// For each caller, where its keys stand in the command.
-    callers: Vec<(SmallVec<[usize; 2]>, Reply<Records>)>,
+    pub(super) timed: bool,
+    /// Each caller with its number of keys.
+    callers: Vec<(usize, Reply<Records>)>,
+    /// Where each of their keys stands in the command.
+    places: Vec<usize>,
     distinct: usize,
 }
 
@@ -48,80 +51,69 @@ impl Fold {
         let lane = waiting.last()?.lane;
         let mut keys = 0;
         let fits = |lookup: &&Lookup| {
-            let first = keys == 0;
-            keys += lookup.keys.len();
-            first || (lookup.lane == lane && keys <= CHUNK)
+            let fits = keys == 0 || (lookup.lane == lane && keys + lookup.keys.len() <= CHUNK);
+            keys += if fits { lookup.keys.len() } else { 0 };
+            fits
         };
         let count = waiting.iter().rev().take_while(fits).count();
-        let lookups = waiting.split_off(waiting.len() - count);
-        let timed = lookups.iter().any(|lookup| lookup.timed);
+        let first = waiting.len() - count;
 
-        let mut places = HashMap::with_capacity(count);
-        let mut keys = Vec::with_capacity(count);
-        let mut place = |key: SmolStr| {
-            *places.entry(key).or_insert_with_key(|key| {
-                keys.push(key.clone());
+        let wanted = waiting[first..].iter().flat_map(|lookup| &lookup.keys);
+        let (mut known, mut keys) = (HashMap::with_capacity(keys), Vec::with_capacity(keys));
+        let place = |key| {
+            *known.entry(key).or_insert_with(|| {
+                keys.push(key);
                 keys.len() - 1
             })
         };
-        let callers = lookups
-            .into_iter()
-            .map(|lookup| {
-                (
-                    lookup.keys.into_iter().map(&mut place).collect(),
-                    lookup.reply,
-                )
-            })
+        let places = wanted.map(SmolStr::as_str).map(place).collect();
+        let timed = waiting[first..].iter().any(|lookup| lookup.timed);
+        let (packed, distinct) = (pack(&keys, timed), keys.len());
+        let callers = waiting
+            .drain(first..)
+            .map(|lookup| (lookup.keys.len(), lookup.reply))
             .collect();
-        let fold = Self {
-            lane,
-            timed,
-            callers,
-            distinct: keys.len(),
-        };
-        Some((fold, pack(&keys, timed)))
+        Some((
+            Self {
+                lane,
+                timed,
+                callers,
+                places,
+                distinct,
+            },
+            packed,
+        ))
     }
 
-    pub(super) fn deal(self, reply: Result<Value, Fault>) {
-        let mut records = match self.records(reply) {
-            Ok(records) => records,
-            Err(fault) => {
-                return self
-                    .callers
-                    .into_iter()
-                    .for_each(|(_, reply)| _ = reply.send(Err(fault.clone())));
-            }
-        };
-        // The first clone of a record allocates, so records that nobody shares are moved.
-        let is_shared = self
-            .callers
-            .iter()
-            .map(|(places, _)| places.len())
-            .sum::<usize>()
-            > records.len();
-        for (places, reply) in self.callers {
-            let mut own = Records::with_capacity(places.len());
-            for at in places {
-                own.push(if is_shared {
-                    records[at].clone()
-                } else {
-                    records[at].take()
+    pub(super) fn deal(self, reply: Result<Frame, Fault>) {
+        let mut records = self.records(reply);
+        let is_shared = self.places.len() > self.distinct;
+        let mut places = self.places.into_iter();
+        for (keys, reply) in self.callers {
+            let own = records
+                .as_mut()
+                .map_err(|fault| fault.clone())
+                .map(|records| {
+                    let mut own = Records::with_capacity(keys);
+                    for at in places.by_ref().take(keys) {
+                        own.push(Ok(if is_shared {
+                            records[at].clone()
+                        } else {
+                            records[at].take()
+                        }));
+                    }
+                    own
                 });
-            }
-            _ = reply.send(Ok(own));
+            _ = reply.send(own);
         }
     }
 
-    fn records(&self, reply: Result<Value, Fault>) -> Result<Vec<Option<Record>>, Fault> {
+    fn records(&self, reply: Result<Frame, Fault>) -> Result<Vec<Option<Record>>, Fault> {
+        let untimed = |bytes: Option<_>| bytes.map(|bytes| Record { bytes, life: None });
         let records = match reply {
-            Ok(Value::Array(values)) if self.timed => {
-                values.into_iter().map(timed_record).collect()
-            }
-            Ok(Value::Array(values)) => values
-                .into_iter()
-                .map(|value| record(value, None))
-                .collect(),
-            Ok(value) => vec![record(value, None)],
+            Ok(Frame::Strings(strings)) => strings.into_iter().map(untimed).collect(),
+            Ok(Frame::Value(Value::Array(pairs))) => pairs.into_iter().map(timed_record).collect(),
+            Ok(Frame::Value(_)) => Vec::new(),
             // As `MGET` has it. Taking the lock will tell the clash.
             Err(Fault::WrongType(_)) => vec![None],
             Err(fault) => return Err(fault),
@@ -134,15 +126,13 @@ impl Fold {
     }
 }
 
-fn pack(keys: &[SmolStr], timed: bool) -> Vec<u8> {
+fn pack(keys: &[&str], timed: bool) -> Vec<u8> {
     let mut command = match keys {
         _ if timed => cmd("EVAL").arg(TIMED_LOOKUP).arg(keys.len()).take(),
         [_] => cmd("GET"),
         _ => cmd("MGET"),
     };
-    for key in keys {
-        command.arg(key.as_str());
-    }
+    command.arg(keys);
     if timed {
         command.arg("lookup");
     }

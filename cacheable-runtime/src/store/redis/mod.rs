@@ -11,6 +11,7 @@ mod directory;
 mod dispatch;
 mod fault;
 mod fold;
+mod frames;
 mod names;
 mod node;
 mod refusals;
@@ -137,7 +138,7 @@ impl RedisStore {
 
 impl Store for RedisStore {
     fn lookup<'a>(&'a self, names: &'a [Name], timed: bool) -> Pending<'a, Option<Record>> {
-        self.read(names, timed).boxed()
+        self.read(names, timed)
     }
 
     fn acquire<'a>(&'a self, claims: &'a [Claim], by: Owner, mode: Mode) -> Pending<'a, Acquired> {

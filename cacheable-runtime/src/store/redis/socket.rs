@@ -4,13 +4,14 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use futures_util::{SinkExt, StreamExt};
-use redis::{Cmd, Value, ValueCodec, cmd};
+use redis::{Cmd, Value, cmd};
 use socket2::{SockRef, TcpKeepalive};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio_util::codec::Framed;
 
 use super::fault::Fault;
+use super::frames::Frames;
 use crate::background;
 use crate::error::Error;
 use crate::store::url::{Address, Login};
@@ -22,7 +23,7 @@ pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
-pub(super) type Socket = Framed<Box<dyn Transport>, ValueCodec>;
+pub(super) type Socket = Framed<Box<dyn Transport>, Frames>;
 
 /// How to reach every server of one kind.
 #[derive(Clone)]
@@ -46,7 +47,7 @@ impl Dialer {
             .connect(address)
             .await
             .map_err(|cause| unreachable(address, cause))?;
-        let mut socket = Framed::new(transport, ValueCodec::default());
+        let mut socket = Framed::new(transport, Frames::default());
         if let Some(Login { user, password }) = &self.login {
             let reply = exchange(&mut socket, address, cmd("AUTH").arg(user).arg(password)).await?;
             if let (Err(fault), false) = (Fault::check(reply, address), self.login_is_a_guess) {
@@ -140,7 +141,7 @@ pub(super) async fn send(
 
 pub(super) async fn receive(socket: &mut Socket, address: &Address) -> Result<Value, Error> {
     match socket.next().await {
-        Some(Ok(reply)) => Ok(reply),
+        Some(Ok(frame)) => Ok(frame.into_value()?),
         Some(Err(cause)) => Err(unreachable(address, cause)),
         None => Err(closed(address)),
     }
