@@ -48,6 +48,7 @@ pub(crate) enum Jitter {
 
 impl Policy {
     /// A policy whose entries are fresh for at most `ttl`. Zero stores nothing.
+    #[inline]
     pub fn ttl(ttl: Duration) -> Self {
         Self {
             ttl: ttl.min(FOREVER),

@@ -1,4 +1,7 @@
+use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -57,8 +60,8 @@ impl Stats {
         self.templates.iter().map(|(name, stats)| (*name, stats))
     }
 
-    fn add(&mut self, tally: &Tally) {
-        let count = |event: Event| tally[event as usize];
+    fn add(&mut self, counts: &[u64; Event::ALL.len()]) {
+        let count = |event: Event| counts[event as usize];
         self.local_hits += count(Event::LocalHit);
         self.shared_hits += count(Event::SharedHit);
         self.stale_hits += count(Event::StaleHit);
@@ -117,34 +120,46 @@ impl Event {
     ];
 }
 
-type Tally = [u64; Event::ALL.len()];
+/// Only one thread writes to it, so counting takes no atomic read-modify-write.
+type Tally = [AtomicU64; Event::ALL.len()];
 
-/// Tallies by the address and length of a template, which hash faster than its text.
-type Tallies = HashMap<(usize, usize), (&'static str, Tally)>;
+/// The address and length of a template, which hash faster than its text.
+type Identity = (usize, usize);
 
 /// Each thread counts for itself, so that hits on different cores share no cache line.
 #[derive(Default)]
-pub(crate) struct Counters(ThreadLocal<Mutex<Tallies>>);
+pub(crate) struct Counters {
+    own: ThreadLocal<RefCell<HashMap<Identity, Arc<Tally>>>>,
+    all: Mutex<Vec<(&'static str, Arc<Tally>)>>,
+}
 
 impl Counters {
+    #[inline]
     pub(crate) fn count(&self, key: &Key, event: Event) {
         let template = key.template();
         let identity = (template.as_ptr().addr(), template.len());
-        let mut tallies = self.0.get_or_default().lock();
-        let known = tallies.len();
-        let (_, tally) = tallies
-            .entry(identity)
-            .or_insert_with(|| (template, Tally::default()));
-        tally[event as usize] += 1;
-        let is_new = tallies.len() > known;
-        drop(tallies);
-        if is_new {
-            // A rate over a series that does not exist yet is no rate of zero, but no data.
-            Event::ALL
-                .into_iter()
-                .for_each(|event| facade::count(template, event, 0));
+        let own = self.own.get_or_default();
+        let bump = |tally: &Arc<Tally>| {
+            let count = &tally[event as usize];
+            count.store(count.load(Relaxed) + 1, Relaxed);
+        };
+        if own.borrow().get(&identity).map(bump).is_none() {
+            let tally = self.register(template);
+            bump(&tally);
+            own.borrow_mut().insert(identity, tally);
         }
         facade::count(template, event, 1);
+    }
+
+    #[cold]
+    fn register(&self, template: &'static str) -> Arc<Tally> {
+        // A rate over a series that does not exist yet is no rate of zero, but no data.
+        for event in Event::ALL {
+            facade::count(template, event, 0);
+        }
+        let tally = Arc::<Tally>::default();
+        self.all.lock().push((template, tally.clone()));
+        tally
     }
 
     pub(crate) fn time(&self, template: &'static str, timing: Timing, elapsed: Duration) {
@@ -153,11 +168,10 @@ impl Counters {
 
     pub(crate) fn snapshot(&self) -> Stats {
         let mut stats = Stats::default();
-        for thread in &self.0 {
-            for (template, tally) in thread.lock().values() {
-                stats.add(tally);
-                stats.templates.entry(template).or_default().add(tally);
-            }
+        for (template, tally) in &*self.all.lock() {
+            let counts = tally.each_ref().map(|count| count.load(Relaxed));
+            stats.add(&counts);
+            stats.templates.entry(template).or_default().add(&counts);
         }
         stats
     }

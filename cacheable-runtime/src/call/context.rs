@@ -30,6 +30,7 @@ tokio::task_local! {
     static LOADING: Option<Arc<Frame>>;
 }
 
+#[inline]
 pub(crate) fn scoped() -> Option<Handle> {
     SCOPE.try_with(Clone::clone).ok().flatten()
 }

@@ -331,6 +331,7 @@ fn skip(key: &Key, reason: &str) -> Unstored {
     Unstored::Other
 }
 
+#[inline]
 pub(super) fn count_hit(engine: &Engine, key: &Key, source: Event, is_absence: bool) {
     engine.counters.count(key, source);
     if is_absence {

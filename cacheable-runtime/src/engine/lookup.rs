@@ -225,6 +225,7 @@ impl Engine {
         Miss::Blind(Some(error))
     }
 
+    #[inline]
     fn judge(&self, queries: &[&Query], reading: Reading) -> Lookups {
         let mut lookups = Lookups::with_capacity(queries.len());
         for (query, record) in queries.iter().zip(reading.records) {
@@ -251,6 +252,7 @@ impl Engine {
 }
 
 /// The entries, then each distinct tag.
+#[inline]
 fn names_of(queries: &[&Query]) -> SmallVec<[Name; 2]> {
     let mut names = SmallVec::with_capacity(queries.len());
     let mut tags = Vec::new();
@@ -266,6 +268,7 @@ fn names_of(queries: &[&Query]) -> SmallVec<[Name; 2]> {
     names
 }
 
+#[inline]
 fn parse(Query { key, policy }: &Query, record: Option<Record>) -> Parsed {
     let Some(Record { bytes, life }) = record else {
         tracing::debug!(%key, "miss: there is no entry");
@@ -294,6 +297,7 @@ fn mismatch(policy: &Policy, entry: &Entry) -> Option<&'static str> {
     (!has_tags).then_some("the entry lacks one of this reader's tags")
 }
 
+#[inline]
 fn check_age(
     query: &Query,
     entry: Entry,

@@ -86,6 +86,7 @@ impl Entry {
     }
 
     /// Gives the bytes back if they are damaged, or of a format or codec that this build lacks.
+    #[inline]
     pub(crate) fn parse(bytes: Bytes) -> Result<Self, Bytes> {
         match Self::parse_header(&bytes) {
             Some(header) => Ok(Self { bytes, ..header }),
@@ -129,16 +130,19 @@ impl Entry {
         self.codec.is_none()
     }
 
+    #[inline]
     pub(crate) fn version(&self) -> u32 {
         self.version
     }
 
     /// The last part of the entry's life, during which it is no longer fresh.
+    #[inline]
     pub(crate) fn stale(&self) -> Duration {
         self.stale
     }
 
     /// Each tag's name, and the version that it had before the value was loaded.
+    #[inline]
     pub(crate) fn tags(&self) -> impl Iterator<Item = (&str, &str)> {
         let mut rest = &self.bytes[self.tags.clone()];
         iter::from_fn(move || take_tag(&mut rest))
@@ -148,10 +152,12 @@ impl Entry {
         self.codec
     }
 
+    #[inline]
     pub(super) fn marks(&self) -> &[[u8; 4]] {
         self.bytes[self.marks.clone()].as_chunks().0
     }
 
+    #[inline]
     pub(super) fn payload(&self) -> &[u8] {
         &self.bytes[self.marks.end..]
     }

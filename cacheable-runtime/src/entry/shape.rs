@@ -124,6 +124,7 @@ impl<F: FnMut(Mark)> Tracer<F> {
     }
 
     /// A type that is open above keeps its path, so a tree has few marks however deep it is.
+    #[inline]
     fn enter_type(&mut self, at: u64, name: &'static str) -> u64 {
         let above = self.open.iter().find(|(open, _)| *open == Some(name));
         let hash = above.map_or_else(|| mix(at, name.as_bytes()), |&(_, hash)| hash);
@@ -169,6 +170,7 @@ impl<F: FnMut(Mark)> Visitor for Tracer<F> {
         self.mark(mix(at.hash, &kind));
     }
 
+    #[inline(always)]
     fn open(&mut self, at: Path, branch: Branch) -> Path {
         let mut role = Role::Plain;
         let hash = match branch {

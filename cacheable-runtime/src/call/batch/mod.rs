@@ -5,7 +5,7 @@ mod gather;
 use std::hash::Hash;
 use std::pin::Pin;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet, HashSetExt};
 
 use super::boxed;
 use super::context::{Active, Handle};
@@ -67,7 +67,7 @@ impl<'a, R, C, Id: Clone + Eq + Hash, V> Batch<'a, R, C, Id, V> {
     where
         V: Value,
     {
-        let mut seen = HashSet::default();
+        let mut seen = HashSet::with_capacity(ids.len());
         let ids = ids.iter().filter(|id| seen.insert(*id)).cloned().collect();
         Self {
             form,
@@ -141,11 +141,10 @@ pub fn batch<'a, R, C, Id: Clone + Eq + Hash, V, F: Future<Output = R>>(
         if let Some(gathering) = gathering {
             gathering.store(&mut answers).await;
         }
-        let pairs = ids
-            .into_iter()
-            .zip(answers)
-            .filter_map(|(id, answer)| Some((id, answer??)));
-        form.join(Some(pack(pairs.collect())))
+        let mut pairs = Vec::with_capacity(ids.len());
+        let found = ids.into_iter().zip(answers);
+        pairs.extend(found.filter_map(|(id, answer)| Some((id, answer??))));
+        form.join(Some(pack(pairs)))
     })
 }
 
