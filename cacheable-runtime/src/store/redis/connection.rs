@@ -22,7 +22,11 @@ use crate::error::Error;
 use crate::store::url::Address;
 
 /// How many writes of lookups may await their replies. Further lookups gather for the next.
-const WAVES: usize = 4;
+const WAVES: usize = 8;
+
+/// In a crowd, fewer lookups than this let the tasks that are ready run before they are sent. Tokio
+/// runs this task right after the first caller that wakes it, which would send each one alone.
+const FEW: usize = 8;
 
 pub(super) type Reply<T> = oneshot::Sender<Result<T, Fault>>;
 
@@ -48,6 +52,9 @@ pub(super) struct Connection {
     lookups: Vec<Lookup>,
     sent: VecDeque<(Instant, Awaited)>,
     waves: usize,
+    /// Whether the last lookup that was answered had company. A lone caller is never delayed.
+    is_crowded: bool,
+    has_yielded: bool,
     /// When connecting began, until the first requests are sent: it counts against their deadline.
     dialed: Option<Instant>,
     address: Address,
@@ -67,6 +74,8 @@ impl Connection {
             lookups: Vec::new(),
             sent: VecDeque::new(),
             waves: 0,
+            is_crowded: false,
+            has_yielded: false,
             dialed: None,
             address,
         };
@@ -117,6 +126,7 @@ impl Connection {
                 Awaited::Command(caller) => _ = caller.send(reply.and_then(Frame::into_value)),
                 Awaited::Fold { fold, ends_wave } => {
                     self.waves -= usize::from(ends_wave);
+                    self.is_crowded = self.waves > 0 || fold.callers() > 1;
                     fold.deal(reply);
                 }
             }
@@ -141,7 +151,12 @@ impl Connection {
             }
         }
         if self.waves < WAVES && !self.lookups.is_empty() {
-            self.send_wave(socket)?;
+            self.has_yielded = self.is_crowded && !self.has_yielded && self.lookups.len() < FEW;
+            if self.has_yielded {
+                cx.waker().wake_by_ref();
+            } else {
+                self.send_wave(socket)?;
+            }
         }
         self.dialed = None;
         match socket.poll_flush_unpin(cx) {

@@ -85,6 +85,10 @@ impl Fold {
         ))
     }
 
+    pub(super) fn callers(&self) -> usize {
+        self.callers.len()
+    }
+
     pub(super) fn deal(self, reply: Result<Frame, Fault>) {
         let mut records = self.records(reply);
         let is_shared = self.places.len() > self.distinct;
