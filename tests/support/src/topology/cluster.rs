@@ -158,6 +158,8 @@ impl Cluster {
         for node in &self.nodes {
             self.gossip_until("NODES", &id(node));
         }
+        // A replica that has only heard of its master would take over none of its slots.
+        self.gossip_until("INFO", &format!("cluster_slots_ok:{SLOTS}"));
         let (masters, replicas) = self.nodes.split_at(SHARDS);
         for (master, replica) in masters.iter().zip(replicas) {
             replica.run(&["CLUSTER", "REPLICATE", &id(master)]);
