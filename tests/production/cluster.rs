@@ -70,6 +70,15 @@ async fn assert_others_go_on(open: fn(&str) -> Shop, fault: fn(&Node), repair: f
 
     fault(victim);
     shop.carry_on().await;
+    // Before a second cache opens, whose own subscription would pass for it.
+    eventually("the subscription moves", async || {
+        let mut others = cluster
+            .nodes()
+            .iter()
+            .filter(|node| node.port() != victim.port());
+        others.any(Node::has_subscribers)
+    })
+    .await;
     for shop in [&shop, &open(&cluster.url())] {
         for &id in &ids {
             shop.cache.evict(key!("price:<id>")).await;
@@ -80,14 +89,6 @@ async fn assert_others_go_on(open: fn(&str) -> Shop, fault: fn(&Node), repair: f
             .await;
         }
     }
-    eventually("the subscription moves", async || {
-        let mut others = cluster
-            .nodes()
-            .iter()
-            .filter(|node| node.port() != victim.port());
-        others.any(Node::has_subscribers)
-    })
-    .await;
     repair(victim);
     shop.assert_recovers().await;
 }
