@@ -145,7 +145,9 @@ impl Settings {
             ));
         }
         let mut builder = Cache::builder()
+            .url(url)
             .with_env()?
+            // Again, since the flag wins over the variable.
             .url(url)
             .timeout(TIMEOUT)
             .max_value_size(MAX_VALUE_SIZE);

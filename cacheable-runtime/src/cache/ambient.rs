@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::sync::OnceLock;
 
-use super::env::{self, URL};
+use super::env;
 use super::handle::Cache;
 use crate::call::context::{self, Handle};
 use crate::error::{Error, ErrorKind};
@@ -13,8 +13,8 @@ static DEFAULT: OnceLock<Cache> = OnceLock::new();
 impl Cache {
     /// The cache of the enclosing [`scope`](Self::scope), else the [installed](Self::install) one.
     ///
-    /// With neither, a default is built once as by [`from_env`](Self::from_env). Without a URL that
-    /// is the embedded store, and with a bad one no caching, each with one warning.
+    /// With neither, a default is built once as by [`from_env`](Self::from_env). If that fails, nothing
+    /// is cached, and one warning says why. Only a debug build uses the embedded store when there is no URL.
     #[must_use]
     pub fn current() -> Self {
         Self {
@@ -63,17 +63,23 @@ pub fn handle(cache: &Cache) -> Handle {
     cache.handle()
 }
 
+/// The embedded store lets a first try work with no set-up. In production it would give each process
+/// a cache that the others' evictions never reach.
 fn fallback() -> Cache {
-    match env::build() {
-        Ok(cache) => {
-            if let Ok(None) = env::variable(URL) {
-                tracing::warn!(
-                    "{URL} is not set and no cache is installed, so entries and evictions stay within this process{}",
-                    env::other_variable()
-                );
-            }
+    let is_first_try = cfg!(debug_assertions) && !env::has_url();
+    let builder = match is_first_try {
+        true => Cache::builder().url("memory://"),
+        false => Cache::builder(),
+    };
+    match builder.build_from_env() {
+        Ok(cache) if is_first_try => {
+            tracing::warn!(
+                "this debug build keeps entries and evictions within its process, and a release build would cache nothing: {}",
+                env::missing_url()
+            );
             cache
         }
+        Ok(cache) => cache,
         Err(error) => {
             tracing::warn!(%error, "nothing is cached, because the cache's settings are wrong");
             Cache::disabled()

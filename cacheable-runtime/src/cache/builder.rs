@@ -14,9 +14,10 @@ use crate::store::{CredentialsFn, Location, MemoryStore, RedisStore, Store, Time
 #[derive(Clone)]
 #[must_use]
 pub struct CacheBuilder {
-    url: String,
+    url: Option<String>,
     credentials: Option<CredentialsFn>,
-    namespace: String,
+    /// An empty one was given as something blank, which is a mistake.
+    namespace: Option<String>,
     timeouts: Timeouts,
     limits: Limits,
     packing: Packing,
@@ -44,9 +45,9 @@ impl Cache {
 impl CacheBuilder {
     fn new() -> Self {
         Self {
-            url: "memory://".to_owned(),
+            url: None,
             credentials: None,
-            namespace: String::new(),
+            namespace: None,
             timeouts: Timeouts {
                 silence: Duration::from_millis(500),
                 connect: None,
@@ -65,7 +66,7 @@ impl CacheBuilder {
         }
     }
 
-    /// Where entries are kept. The default is `memory://`.
+    /// Where entries are kept. The default is `memory://`, but [`with_env`](Self::with_env) insists on a URL.
     ///
     /// | URL | Store | Cargo feature |
     /// |---|---|---|
@@ -89,8 +90,12 @@ impl CacheBuilder {
     /// | `sentinel_user=…&sentinel_pass=…` | the Sentinels' login, if it is not the master's |
     /// | `protocol`, `family`, `ssl_cert_reqs=required` | none; other clients need them |
     pub fn url(mut self, url: impl AsRef<str>) -> Self {
-        unwrapped(url.as_ref()).clone_into(&mut self.url);
+        self.url = Some(unwrapped(url.as_ref()).to_owned());
         self
+    }
+
+    pub(super) fn has_url(&self) -> bool {
+        self.url.is_some()
     }
 
     /// Where to get a password that changes, such as a cloud's token. It replaces the URL's login.
@@ -121,11 +126,10 @@ impl CacheBuilder {
         self
     }
 
-    /// Starts every key and channel, so that `user:42` becomes `shop:user:42`.
+    /// Starts every key and channel, so that `user:42` becomes `shop:user:42`. The default, `""`, is none.
     pub fn namespace(mut self, namespace: &str) -> Self {
-        unwrapped(namespace)
-            .trim_end_matches(':')
-            .clone_into(&mut self.namespace);
+        let name = unwrapped(namespace).trim_end_matches(':');
+        self.namespace = (!namespace.is_empty()).then(|| name.to_owned());
         self
     }
 
@@ -251,13 +255,14 @@ impl CacheBuilder {
     /// [`ErrorKind::Config`](crate::ErrorKind::Config) if a setting is wrong.
     pub fn build(self) -> Result<Cache, Error> {
         self.validate()?;
-        Ok(match Location::parse(&self.url)? {
+        let url = self.url.as_deref().unwrap_or("memory://");
+        Ok(match Location::parse(url)? {
             Location::Nowhere => Cache::disabled(),
             Location::Memory => self.in_memory(),
             Location::Redis(url) => self.on(RedisStore::new(
                 *url,
                 self.credentials.clone(),
-                &self.namespace,
+                self.key_prefix(),
                 self.timeouts,
                 self.limits.lease,
             )?),
@@ -277,17 +282,20 @@ impl CacheBuilder {
         let packing = self
             .packing
             .clone()
-            .within(&self.namespace, self.limits.max_value_size);
+            .within(self.key_prefix(), self.limits.max_value_size);
         Cache {
             engine: Some(Arc::new(Engine::new(Arc::new(store), self.limits, packing))),
         }
     }
 
+    fn key_prefix(&self) -> &str {
+        self.namespace.as_deref().unwrap_or_default()
+    }
+
     fn validate(&self) -> Result<(), Error> {
-        let is_forbidden = |c: &char| matches!(c, '{' | '}') || c.is_whitespace() || c.is_control();
-        if let Some(c) = self.namespace.chars().find(is_forbidden) {
+        if let Some(fault) = self.namespace.as_deref().and_then(namespace_fault) {
             return Err(Error::config(format_args!(
-                "invalid cache namespace: it holds {c:?}; leave out braces, white space and control characters"
+                "invalid cache namespace: {fault}"
             )));
         }
         if self.limits.max_loads == Some(0) {
@@ -329,18 +337,38 @@ impl CacheBuilder {
     }
 }
 
+fn namespace_fault(namespace: &str) -> Option<String> {
+    if namespace.is_empty() {
+        return Some("it is blank; fill it in, or leave it out for no namespace".to_owned());
+    }
+    // Every deployment that fails to expand it would share one namespace.
+    let is_variable =
+        |rest: &str| rest.starts_with(|c: char| c.is_alphabetic() || "_{(".contains(c));
+    if namespace.split('$').skip(1).any(is_variable) {
+        return Some(format!(
+            "{namespace:?} holds a variable that was not expanded; expand it where it is set, or write the name itself"
+        ));
+    }
+    let is_forbidden = |c: &char| matches!(c, '{' | '}') || c.is_whitespace() || c.is_control();
+    let forbidden = namespace.chars().find(is_forbidden)?;
+    Some(format!(
+        "it holds {forbidden:?}; leave out braces, white space and control characters"
+    ))
+}
+
 /// A setting without what an environment file leaves around it: `docker run --env-file` keeps quotes.
 pub(super) fn unwrapped(setting: &str) -> &str {
     let setting = setting.trim_start_matches('\u{feff}').trim();
     let within = |quote| setting.strip_prefix(quote)?.strip_suffix(quote);
-    within('"').or_else(|| within('\'')).unwrap_or(setting)
+    let inside = within('"').or_else(|| within('\''));
+    inside.unwrap_or(setting).trim()
 }
 
 /// Leaves out the URL, which may hold a password, and the encryption keys.
 impl fmt::Debug for CacheBuilder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CacheBuilder")
-            .field("namespace", &self.namespace)
+            .field("namespace", &self.key_prefix())
             .field("timeout", &self.timeouts.silence)
             .field("connect_timeout", &self.timeouts.connect)
             .field("limits", &self.limits)

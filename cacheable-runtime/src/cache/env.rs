@@ -6,7 +6,7 @@ use super::builder::{CacheBuilder, unwrapped};
 use super::handle::Cache;
 use crate::error::Error;
 
-pub(super) const URL: &str = "CACHEABLE_URL";
+const URL: &str = "CACHEABLE_URL";
 const NAMESPACE: &str = "CACHEABLE_NAMESPACE";
 const VERIFY: &str = "CACHEABLE_VERIFY";
 const ENCRYPTION_KEYS: &str = "CACHEABLE_ENCRYPTION_KEYS";
@@ -14,25 +14,18 @@ const ENCRYPTION_KEYS: &str = "CACHEABLE_ENCRYPTION_KEYS";
 impl Cache {
     /// Builds a cache from `CACHEABLE_URL`, and from the [other variables](CacheBuilder::with_env) that are set.
     ///
-    /// A service that starts with `Cache::from_env()?.install()?` cannot run on a private cache by
-    /// accident. [`CacheBuilder::url`] lists the URLs.
+    /// [`CacheBuilder::url`] lists the URLs.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::Config`](crate::ErrorKind::Config) if the URL is missing, or a variable is wrong.
     pub fn from_env() -> Result<Self, Error> {
-        if variable(URL)?.is_none() {
-            return Err(Error::config(format_args!(
-                "{URL} is not set; set it to a Redis URL such as redis://127.0.0.1/, or to memory://{}",
-                other_variable()
-            )));
-        }
-        build()
+        Self::builder().build_from_env()
     }
 }
 
 impl CacheBuilder {
-    /// Takes each setting whose variable is set and not blank, and leaves the others as they are.
+    /// Takes each setting whose variable is set, and leaves the others as they are.
     ///
     /// | Variable | Setting |
     /// |---|---|
@@ -43,22 +36,35 @@ impl CacheBuilder {
     ///
     /// # Errors
     ///
-    /// [`ErrorKind::Config`](crate::ErrorKind::Config) if one cannot be read as its setting, or if
-    /// there are encryption keys and the cargo feature `encryption` is off.
+    /// [`ErrorKind::Config`](crate::ErrorKind::Config) if
+    ///
+    /// - there is no URL, from the variable or from an earlier call of [`url`](Self::url);
+    /// - a variable cannot be read as its setting, or the namespace or the keys are blank;
+    /// - a variable's name is a near miss of one of these, such as `CACHEABLE_URI`;
+    /// - there are encryption keys, and the cargo feature `encryption` is off.
     pub fn with_env(mut self) -> Result<Self, Error> {
-        if let Some(url) = variable(URL)? {
-            self = self.url(url);
+        check_spelling()?;
+        match filled(URL)? {
+            Some(url) => self = self.url(url),
+            None if self.has_url() => {}
+            None => return Err(Error::config(missing_url())),
         }
-        if let Some(namespace) = variable(NAMESPACE)? {
+        if let Some(namespace) = never_blank(NAMESPACE, "no namespace")? {
             self = self.namespace(&namespace);
         }
-        if let Some(share) = variable(VERIFY)? {
-            self = self.verify(parse_share(unwrapped(&share))?);
+        if let Some(share) = filled(VERIFY)? {
+            self = self.verify(parse_share(&share)?);
         }
-        match variable(ENCRYPTION_KEYS)? {
-            Some(keys) => self.with_keys(unwrapped(&keys)),
+        match never_blank(ENCRYPTION_KEYS, "no encryption")? {
+            Some(keys) => self.with_keys(&keys),
             None => Ok(self),
         }
+    }
+
+    pub(super) fn build_from_env(self) -> Result<Cache, Error> {
+        self.with_env()?.build().map_err(|error| {
+            Error::config(format_args!("{error} (read from {URL} and {NAMESPACE})"))
+        })
     }
 
     /// No message quotes a key, however wrong it is.
@@ -86,28 +92,70 @@ impl CacheBuilder {
     }
 }
 
-pub(super) fn build() -> Result<Cache, Error> {
-    let cache = Cache::builder().with_env()?.build();
-    cache.map_err(|error| Error::config(format_args!("{error} (read from {URL} and {NAMESPACE})")))
+pub(super) fn has_url() -> bool {
+    !matches!(filled(URL), Ok(None))
 }
 
-/// A hint for a user who has set `REDIS_URL`. That Redis may hold queues or sessions, so it is not used unasked.
-pub(super) fn other_variable() -> &'static str {
-    match variable("REDIS_URL") {
+pub(super) fn missing_url() -> String {
+    // That Redis may hold queues or sessions, so it is not used unasked.
+    let hint = match filled("REDIS_URL") {
         Ok(Some(_)) => r#"; to use the Redis in REDIS_URL, set CACHEABLE_URL="$REDIS_URL""#,
         _ => "",
-    }
+    };
+    format!(
+        "{URL} is not set; set it to a Redis URL such as redis://127.0.0.1/, or to memory://{hint}"
+    )
 }
 
-/// A blank variable is one that a template left unfilled.
-pub(super) fn variable(name: &str) -> Result<Option<String>, Error> {
+fn variable(name: &str) -> Result<Option<String>, Error> {
     match env::var(name) {
-        Ok(value) => Ok(Some(value).filter(|value| !value.trim().is_empty())),
+        Ok(value) => Ok(Some(unwrapped(&value).to_owned())),
         Err(VarError::NotPresent) => Ok(None),
         Err(VarError::NotUnicode(_)) => {
             Err(Error::config(format_args!("{name} is not valid UTF-8")))
         }
     }
+}
+
+/// A blank variable is one that a template left unfilled, and counts as unset.
+fn filled(name: &str) -> Result<Option<String>, Error> {
+    Ok(variable(name)?.filter(|value| !value.is_empty()))
+}
+
+/// For a setting whose loss would go unnoticed. `when_unset` is what leaving it out means.
+fn never_blank(name: &str, when_unset: &str) -> Result<Option<String>, Error> {
+    match variable(name)? {
+        Some(value) if value.is_empty() => Err(Error::config(format_args!(
+            "{name} is set, but blank; fill it in, or unset it for {when_unset}"
+        ))),
+        value => Ok(value),
+    }
+}
+
+/// A misspelt variable would leave its setting out in silence. Other names that start like ours pass:
+/// Kubernetes sets `CACHEABLE_PORT` and more for a service that is called `cacheable`.
+fn check_spelling() -> Result<(), Error> {
+    const OURS: [&str; 4] = [URL, NAMESPACE, VERIFY, ENCRYPTION_KEYS];
+    for (name, _) in env::vars_os() {
+        let name = name.to_string_lossy();
+        let meant = OURS.into_iter().find(|ours| is_near(&name, ours));
+        if let Some(meant) = meant.filter(|meant| *meant != name) {
+            return Err(Error::config(format_args!(
+                "{name:?} is not a variable of this library; rename it to {meant}, or unset it"
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Letter case and separators aside, a short name may have one typo and a long one two.
+fn is_near(name: &str, ours: &str) -> bool {
+    let letters = |name: &str| {
+        name.to_ascii_uppercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "")
+    };
+    let typos = if ours.len() > VERIFY.len() { 2 } else { 1 };
+    strsim::osa_distance(&letters(name), &letters(ours)) <= typos
 }
 
 fn parse_share(text: &str) -> Result<f64, Error> {

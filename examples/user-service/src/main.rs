@@ -26,7 +26,6 @@ async fn main() -> Result<()> {
         .init();
     let metrics = record_metrics()?;
 
-    // Without a URL it runs on a cache of its own. A real service should insist on one.
     let cache = Cache::builder()
         .with_env()?
         // However cold the cache is, reads leave some of the pool to the writers.

@@ -128,7 +128,15 @@ fn a_url_for_a_missing_feature_names_the_feature() {
 
 #[test]
 fn a_bad_namespace_or_limit_is_named() {
-    for namespace in ["{shop}", "sh}op", "my shop", "sh\nop"] {
+    for namespace in [
+        "{shop}",
+        "sh}op",
+        "my shop",
+        "sh\nop",
+        " ",
+        "''",
+        "shop-$STAGE",
+    ] {
         assert_refused(Cache::builder().namespace(namespace), "namespace");
     }
     assert_refused(Cache::builder().timeout(Duration::ZERO), "timeout");

@@ -67,34 +67,6 @@ async fn the_default_follows_the_variables() {
     assert_eq!(server.keys(), ["shop:greeting"]);
 }
 
-fn assert_from_env_asks_for_a_url() {
-    let error = Cache::from_env().unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Config);
-    assert!(error.to_string().contains("CACHEABLE_URL"), "{error}");
-}
-
-#[tokio::test]
-async fn from_env_refuses_a_missing_url() {
-    child::isolated(&[], async || assert_from_env_asks_for_a_url()).await;
-}
-
-#[tokio::test]
-async fn from_env_refuses_a_blank_url() {
-    child::isolated(&[("CACHEABLE_URL", " ")], async || {
-        assert_from_env_asks_for_a_url()
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn from_env_takes_a_blank_namespace_as_none() {
-    let variables = [("CACHEABLE_URL", "memory://"), ("CACHEABLE_NAMESPACE", "")];
-    child::isolated(&variables, async || {
-        assert!(Cache::from_env().unwrap().scope(is_cached()).await);
-    })
-    .await;
-}
-
 #[tokio::test]
 async fn the_installed_cache_is_the_default_and_stays_so() {
     child::isolated(&[("CACHEABLE_URL", "none://")], async || {
@@ -164,19 +136,4 @@ async fn a_disabled_cache_runs_every_body() {
         assert!(!cache.scope(is_cached()).await);
         cache.ping().await.unwrap();
     }
-}
-
-#[tokio::test]
-async fn redis_url_is_pointed_out_and_not_used() {
-    child::isolated(
-        &[("REDIS_URL", "redis://:hunter2@127.0.0.1:1/")],
-        async || {
-            let error = Cache::from_env().unwrap_err().to_string();
-            assert!(
-                error.contains(r#"CACHEABLE_URL="$REDIS_URL""#) && !error.contains("hunter2"),
-                "{error}"
-            );
-        },
-    )
-    .await;
 }

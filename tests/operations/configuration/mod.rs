@@ -2,3 +2,4 @@
 
 mod builder;
 mod default_cache;
+mod variables;
