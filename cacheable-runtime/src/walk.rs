@@ -26,12 +26,23 @@ pub(crate) enum Leaf<'a> {
 /// A value with parts.
 #[derive(Clone, Copy)]
 pub(crate) enum Branch {
-    Struct { name: &'static str, len: usize },
-    Newtype { name: &'static str },
+    Struct {
+        name: &'static str,
+        len: usize,
+    },
+    /// `somes` is how many `Some`s are directly around it.
+    Newtype {
+        name: &'static str,
+        somes: u8,
+    },
     Variant(Variant),
-    Tuple { len: usize },
+    Tuple {
+        len: usize,
+    },
     Seq,
-    Map { sized: bool },
+    Map {
+        sized: bool,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -56,7 +67,7 @@ pub(crate) trait Visitor {
     /// What the visitor wants to know about where it is.
     type Place: Copy;
 
-    /// Whether to call [`Self::collection`], which costs a look at the name of each list and map.
+    /// Whether to call [`Self::collection`] and [`Self::entry`], which cost a look at the name of a type.
     const NAMES_COLLECTIONS: bool = false;
 
     fn leaf(&mut self, at: Self::Place, leaf: Leaf<'_>);
@@ -68,6 +79,8 @@ pub(crate) trait Visitor {
     fn collection(&mut self, opened: Self::Place, _name: &str) -> Self::Place {
         opened
     }
+    /// A map that was not handed over whole has its next entry, with a key of this type. Also only if asked.
+    fn entry(&mut self, _key_type: &str) {}
     fn close(&mut self, _opened: Self::Place) {}
     fn is_human_readable(&self) -> bool {
         true
@@ -162,14 +175,16 @@ impl<'v, V: Visitor> Walker<'v, V> {
     }
 }
 
-/// `HashMap` for `&std::collections::HashMap<K, V>`. A slice of tables, `&[…::HashMap<K, V>]`, is none itself.
+/// `HashMap` for `&std::collections::HashMap<K, V>`, and for an iterator over one, as a `with` adapter
+/// hands over. A slice of tables, `&[…::HashMap<K, V>]`, is none itself.
 fn last_name(type_name: &str) -> &str {
-    let path = type_name
-        .split('<')
-        .next()
-        .filter(|path| !path.contains('['));
-    path.and_then(|path| path.rsplit("::").next())
-        .unwrap_or_default()
+    let mut paths = type_name.split('<');
+    match paths.find(|path| !path.contains("iter::adapters::")) {
+        Some(path) if path.contains('[') => "",
+        Some(path) if path.contains("collections::hash::map::") => "HashMap",
+        Some(path) if path.contains("collections::hash::set::") => "HashSet",
+        path => path.and_then(|path| path.rsplit("::").next()).unwrap_or(""),
+    }
 }
 
 type Name = &'static str;
@@ -243,7 +258,8 @@ impl<V: Visitor> ser::Serializer for Walker<'_, V> {
         name: Name,
         value: &T,
     ) -> Result<(), Halt> {
-        self.open(Branch::Newtype { name })?.only_part(value)
+        let somes = self.somes;
+        self.open(Branch::Newtype { name, somes })?.only_part(value)
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -377,6 +393,9 @@ compound!(SerializeSeq {
 
 compound!(SerializeMap {
     fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Halt> {
+        if V::NAMES_COLLECTIONS {
+            self.visitor.entry(type_name::<T>());
+        }
         self.part(Step::Key, key)
     }
 

@@ -98,17 +98,6 @@ fn a_hash_is_32_hex_digits_that_tell_values_apart() {
 
 /// A documented limit, which stays because keys never change.
 #[test]
-fn a_newtype_hides_the_some_around_its_none() {
-    #[derive(Serialize)]
-    struct Parent(Option<u8>);
-    #[derive(Serialize)]
-    #[serde(transparent)]
-    struct Transparent(Option<u8>);
-    assert_eq!(hashed(Some(Parent(None))), hashed(None::<Parent>));
-    assert_ne!(hashed(Some(Transparent(None))), hashed(None::<Transparent>));
-}
-
-#[test]
 fn a_hash_is_the_same_for_borrowed_and_owned_values() {
     assert_eq!(hashed("a"), hashed(String::from("a")));
     assert_eq!(hashed(&[1_u64, 2][..]), hashed(vec![1_u64, 2]));

@@ -4,6 +4,7 @@ mod carried;
 mod changed;
 mod damage;
 mod golden;
+mod hashed;
 #[cfg(all(feature = "compression", feature = "encryption"))]
 mod packing;
 mod random_attributes;

@@ -218,7 +218,7 @@ impl Visitor for Tracer<'_> {
     fn open(&mut self, at: Path, branch: Branch) -> Path {
         let mut role = Role::Plain;
         let hash = match branch {
-            Branch::Newtype { name } => self.enter_type(at.hash, name),
+            Branch::Newtype { name, .. } => self.enter_type(at.hash, name),
             Branch::Struct { name, len } => {
                 let hash = self.enter_type(at.hash, name);
                 self.position(hash, len)

@@ -3,13 +3,14 @@
 //! A value is hashed in a form of our own, because a codec's bytes would confuse `None` with
 //! `Some(None)`. Type names, number widths and the kind of list are left out, so that a reader
 //! with a `&[u32]` and a writer with a `Vec<u64>` name the same entry. The entries of a hash table
-//! are sorted by their tokens, so that equal tables do too.
+//! are put in an `order`, so that equal tables do too.
 
 use std::fmt;
 
 use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
+use super::order::{Rank, Table};
 use crate::walk::{Branch, Halt, Leaf, Step, Visitor, walk};
 
 pub(super) const HEX_LEN: usize = 32;
@@ -23,7 +24,7 @@ pub(super) fn of_text(text: &str) -> Digest {
 
 pub(super) fn of_value(value: &(impl Serialize + ?Sized)) -> Result<Digest, Halt> {
     let mut canonical = Canonical::default();
-    walk(value, &mut canonical, Within::Unbracketed)?;
+    walk(value, &mut canonical, Place::default())?;
     Ok(Digest::from(canonical.hasher))
 }
 
@@ -43,16 +44,37 @@ impl fmt::Display for Digest {
 #[derive(Default)]
 struct Canonical {
     hasher: Sha256,
-    /// For each hash table that is open, the tokens of each of its entries so far.
-    tables: Vec<Vec<Vec<u8>>>,
+    /// The tables that are open, from the outermost inwards.
+    tables: Vec<Table>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default)]
+struct Place {
+    within: Within,
+    /// The `Some`s around the newtypes that are directly around this place: all of them, and the most
+    /// that are around one newtype.
+    somes: u8,
+    longest_somes: u8,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Within {
     /// A branch that wrote no opening token. A newtype does not: `UserId(7)` hashes as `7`.
+    #[default]
     Unbracketed,
     Brackets,
-    Table,
+    HashTable,
+    /// A map that is written entry by entry, and so may hide a hash table.
+    Entries,
+}
+
+impl From<Within> for Place {
+    fn from(within: Within) -> Self {
+        Self {
+            within,
+            ..Self::default()
+        }
+    }
 }
 
 impl Canonical {
@@ -64,23 +86,26 @@ impl Canonical {
     }
 
     fn write(&mut self, bytes: &[u8]) {
-        match self
-            .tables
-            .last_mut()
-            .and_then(|entries| entries.last_mut())
-        {
-            Some(entry) => entry.extend(bytes),
+        match self.tables.last_mut() {
+            Some(table) => table.write(bytes),
             None => self.hasher.update(bytes),
+        }
+    }
+
+    fn rank(&mut self, rank: impl FnOnce() -> Option<Rank>) {
+        if let Some(table) = self.tables.last_mut() {
+            table.rank(rank);
         }
     }
 }
 
 impl Visitor for Canonical {
-    type Place = Within;
+    type Place = Place;
 
     const NAMES_COLLECTIONS: bool = true;
 
-    fn leaf(&mut self, _: Within, leaf: Leaf<'_>) {
+    fn leaf(&mut self, at: Place, leaf: Leaf<'_>) {
+        self.rank(|| Rank::of(leaf));
         match leaf {
             Leaf::Bool(value) => self.token(b'?', &[value.into()]),
             Leaf::Signed(_, n) if n < 0 => self.token(b'-', &n.unsigned_abs().to_be_bytes()),
@@ -91,41 +116,63 @@ impl Visitor for Canonical {
             Leaf::Str(text) => self.token(b'"', text.as_bytes()),
             Leaf::Bytes(bytes) => self.token(b'b', bytes),
             Leaf::Unit => self.token(b'u', &[]),
+            // A `None` outside the newtype could have this count too: `None` and `Some(Parent(None))`.
+            Leaf::None(somes) if somes < at.longest_somes => self.token(b'n', &[somes, at.somes]),
             Leaf::None(somes) => self.token(b'n', &[somes]),
         }
     }
 
-    fn open(&mut self, _: Within, branch: Branch) -> Within {
+    fn open(&mut self, at: Place, branch: Branch) -> Place {
         match branch {
-            Branch::Newtype { .. } => return Within::Unbracketed,
-            Branch::Variant(variant) => self.token(b'<', variant.name.as_bytes()),
-            Branch::Map { .. } => self.token(b'{', &[]),
+            Branch::Newtype { somes, .. } => {
+                return Place {
+                    within: Within::Unbracketed,
+                    somes: at.somes.saturating_add(somes),
+                    longest_somes: at.longest_somes.max(somes),
+                };
+            }
+            Branch::Variant(variant) => {
+                self.rank(|| Some(Rank::Natural(variant.index.into())));
+                self.token(b'<', variant.name.as_bytes());
+            }
+            Branch::Map { sized } => {
+                self.token(b'{', &[]);
+                self.tables.push(Table::of_entries(sized));
+                return Within::Entries.into();
+            }
             Branch::Struct { .. } | Branch::Tuple { .. } | Branch::Seq => self.token(b'[', &[]),
         }
-        Within::Brackets
+        Within::Brackets.into()
     }
 
-    fn collection(&mut self, opened: Within, name: &str) -> Within {
+    fn collection(&mut self, opened: Place, name: &str) -> Place {
+        self.tables.pop_if(|_| opened.within == Within::Entries);
         if !matches!(name, "HashMap" | "HashSet") {
-            return opened;
+            return Within::Brackets.into();
         }
-        self.tables.push(Vec::new());
-        Within::Table
+        self.tables.push(Table::default());
+        Within::HashTable.into()
     }
 
-    fn step(&mut self, from: Within, step: Step) -> Within {
-        match (from, step, self.tables.last_mut()) {
+    fn entry(&mut self, key_type: &str) {
+        if let Some(table) = self.tables.last_mut() {
+            table.begin_entry(key_type);
+        }
+    }
+
+    fn step(&mut self, from: Place, step: Step) -> Place {
+        match (from.within, step, self.tables.last_mut()) {
             (_, Step::Field { name, .. }, _) => self.token(b':', name.as_bytes()),
-            (Within::Table, Step::Element | Step::Key, Some(entries)) => entries.push(Vec::new()),
+            (Within::HashTable, Step::Element | Step::Key, Some(table)) => table.begin_element(),
             _ => {}
         }
         from
     }
 
-    fn close(&mut self, within: Within) {
-        if let Some(mut entries) = self.tables.pop_if(|_| within == Within::Table) {
-            entries.sort_unstable();
-            entries.iter().for_each(|entry| self.write(entry));
+    fn close(&mut self, Place { within, .. }: Place) {
+        let is_table = matches!(within, Within::HashTable | Within::Entries);
+        if let Some(table) = self.tables.pop_if(|_| is_table) {
+            table.in_order().for_each(|tokens| self.write(&tokens));
         }
         if within != Within::Unbracketed {
             self.token(b']', &[]);

@@ -1,6 +1,7 @@
 //! Keys, and how templates are rendered into them.
 
 mod digest;
+mod order;
 mod rendered;
 mod writer;
 
