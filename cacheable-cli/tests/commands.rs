@@ -23,7 +23,7 @@ fn command(site: &Site, arguments: &[&str]) -> Command {
     command
         .env_clear()
         .env("CACHEABLE_URL", site.url())
-        .env("CACHEABLE_NAMESPACE", &site.namespace);
+        .envs((!site.namespace.is_empty()).then_some(("CACHEABLE_NAMESPACE", &site.namespace)));
     command.args(arguments).kill_on_drop(true);
     command
 }
@@ -137,7 +137,10 @@ async fn a_prefix_reaches_every_master_and_running_loads() {
         for id in 10..1210_u64 {
             cache.put(key!("row:<id>"), &id, Policy::ttl(HOUR)).await;
         }
-        cache.put(key!("r[o]w*:1"), &1, Policy::ttl(HOUR)).await;
+        let star = '*';
+        cache
+            .put(key!("r[o]w<star>:1"), &1, Policy::ttl(HOUR))
+            .await;
         cache.put(key!("rows"), &1, Policy::ttl(HOUR)).await;
         let load = site.near().park(read).await;
 

@@ -86,6 +86,18 @@ fn check_characters(template: &str) -> Result<(), Complaint> {
             "a template cannot hold the control character {control:?}: remove it"
         ));
     }
+    if template.contains('*') {
+        return Err(
+            "a `*` is no wildcard here, and would match only itself: to evict many entries, \
+                    give their readers `tags = [\"user:<id>\"]` and evict that `tag`"
+                .into(),
+        );
+    }
+    if let Some(name) = dollar_variable(template) {
+        return Err(format!(
+            "placeholders go in angle brackets: write `<{name}>` for `${name}`"
+        ));
+    }
     if !template.contains(['{', '}']) {
         return Ok(());
     }
@@ -97,6 +109,15 @@ fn check_characters(template: &str) -> Result<(), Complaint> {
         Ok(_) => format!("placeholders go in angle brackets: write {respelt:?}"),
         Err(_) => "a template cannot hold braces: a placeholder is written `<id>`".into(),
     })
+}
+
+/// The `id` of `$id`.
+fn dollar_variable(template: &str) -> Option<&str> {
+    let is_in_name = |c: char| c.is_alphanumeric() || c == '_';
+    let after_signs = template.split('$').skip(1);
+    after_signs
+        .filter_map(|rest| rest.split(|c| !is_in_name(c)).next())
+        .find(|word| word.starts_with(|c: char| !c.is_numeric()))
 }
 
 fn text(text: &str) -> Result<Part, Complaint> {
