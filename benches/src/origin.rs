@@ -13,7 +13,7 @@ use crate::database::Database;
 pub const CONNECTIONS: usize = 20;
 
 /// Six fields, about 224 bytes when encoded.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct User {
     pub id: u64,
     name: String,

@@ -239,7 +239,7 @@ async fn any_value_is_shown_and_cannot_drive_the_terminal() {
                 [(); 0],
                 -1,
             ),
-            policy.clone(),
+            policy.clone().lossy(true),
         )
         .await;
     cache

@@ -2,7 +2,7 @@
 //!
 //! ```
 //! use cacheable_runtime::{Cache, cache_evict, cacheable};
-//! # #[derive(serde::Serialize, serde::Deserialize)] struct User;
+//! # #[derive(PartialEq, serde::Serialize, serde::Deserialize)] struct User;
 //! # struct Db; type DbError = std::io::Error;
 //! # impl Db {
 //! #     async fn user(&self, _: u64) -> Result<Option<User>, DbError> { Ok(None) }
@@ -124,7 +124,7 @@ pub mod __private {
     pub use crate::call::batch::layout::Batch;
     pub use crate::call::batch::rows::{pairs, rows_by};
     pub use crate::call::convert::{
-        duration, jitter_share, local_only, max_loads, ttl, ttl_by_value,
+        duration, jitter_share, literal_ttl, local_only, max_loads, ttl, ttl_by_value,
     };
     pub use crate::call::error_holding::CannotHold;
     pub use crate::call::keys::{into_keys, to_key, to_keys};
@@ -137,7 +137,7 @@ pub mod __private {
     pub use crate::call::write::put::{put, put_by_result};
     pub use crate::entry::Traits;
     pub use crate::key::KeyWriter;
-    pub use crate::policy::{Codec, Policy};
+    pub use crate::policy::Codec;
     pub use crate::probe::Probe;
     pub use crate::{__bincode as bincode, __json as json};
 
@@ -149,7 +149,8 @@ pub mod __private {
             Fallible as _, FallibleOptional as _, Optional as _, Plain as _,
         };
         pub use crate::entry::{
-            HasDebug as _, HasEq as _, IsResult as _, LacksDebug as _, LacksEq as _, NoResult as _,
+            HasDebug as _, HasEq as _, LacksDebug as _, LacksEq as _, NeedsEq as _,
+            NoComplaint as _,
         };
     }
 

@@ -1,4 +1,5 @@
 use std::num::NonZeroU32;
+use std::ops::Range;
 use std::time::{Duration, SystemTime};
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -7,6 +8,9 @@ use crate::key::{IntoKey, Key};
 
 /// Longer than any process lives, and short enough for every clock's arithmetic.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
+/// From 2020 to 2065 or, as durations, from just over 50 years to 95.
+const UNIX_TIMES: Range<u64> = 1_600_000_000..3_000_000_000;
 
 const DEFAULT_NULL_TTL: Duration = Duration::from_secs(60);
 
@@ -91,9 +95,29 @@ impl Codec {
 pub enum Expiry {
     After(Duration),
     At(SystemTime),
+    /// A deadline was given as a duration, by mistake. Nothing is stored.
+    UnixTime,
 }
 
 impl Expiry {
+    /// For a duration that the program has computed. A Unix time may count in any unit down to nanoseconds.
+    #[inline]
+    pub(crate) fn computed(life: Duration) -> Self {
+        let seconds = life.as_secs();
+        let is_in_unit = |per_second| UNIX_TIMES.contains(&(seconds / per_second));
+        // That largest `i32` is how people write "for ever".
+        if seconds >= UNIX_TIMES.start
+            && seconds != i32::MAX as u64
+            && [1, 1_000, 1_000_000, 1_000_000_000]
+                .into_iter()
+                .any(is_in_unit)
+        {
+            Self::UnixTime
+        } else {
+            Self::After(life)
+        }
+    }
+
     /// The life of an entry that is stored now.
     pub(crate) fn life(self) -> Duration {
         let life = match self {
@@ -101,13 +125,14 @@ impl Expiry {
             Self::At(deadline) => deadline
                 .duration_since(SystemTime::now())
                 .unwrap_or_default(),
+            Self::UnixTime => Duration::ZERO,
         };
         life.min(FOREVER)
     }
 
     pub(crate) fn deadline(self) -> Option<SystemTime> {
         match self {
-            Self::After(_) => None,
+            Self::After(_) | Self::UnixTime => None,
             Self::At(deadline) => Some(deadline),
         }
     }
@@ -135,9 +160,11 @@ pub(crate) enum Jitter {
 
 impl Policy {
     /// A policy whose entries are fresh for at most `ttl`. Zero stores nothing.
+    ///
+    /// Nor does one that can only be a Unix time, which is logged: use [`until`](Self::until) for a deadline.
     #[inline]
     pub fn ttl(ttl: Duration) -> Self {
-        Self::expiring(Expiry::After(ttl))
+        Self::expiring(Expiry::computed(ttl))
     }
 
     /// A policy whose entries, absences too, are never fresh past `deadline`, however long their load

@@ -31,10 +31,9 @@ pub(crate) enum Problem {
     TooLarge,
     /// A value of the type of this name cannot be stored.
     Unfit(&'static str),
-    /// One is stored, but may come back changed.
-    Suspect(&'static str),
+    UnixTime,
     SeveralRows,
-    Respelt,
+    UnaskedRow,
     NoCollection,
     TwoTypes,
     /// An entry cannot be read, for this cause.
@@ -71,6 +70,7 @@ impl Reporter {
         match problem {
             _ if !is_first => tracing::debug!(%key, template, "{message}"),
             Problem::Unfit(_)
+            | Problem::UnixTime
             | Problem::Unencryptable
             | Problem::Unrenderable
             | Problem::NoCollection
@@ -80,8 +80,7 @@ impl Reporter {
             Problem::Clash
             | Problem::LongWait
             | Problem::TooLarge
-            | Problem::Suspect(_)
-            | Problem::Respelt
+            | Problem::UnaskedRow
             | Problem::TwoTypes
             | Problem::Unreadable(_)
             | Problem::Untrackable

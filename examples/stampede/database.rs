@@ -10,7 +10,7 @@ use uuid::Uuid;
 
 pub const QUERY_TIME: Duration = Duration::from_millis(50);
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Product {
     pub id: Uuid,
     pub name: String,

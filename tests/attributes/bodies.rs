@@ -87,7 +87,10 @@ async fn an_error_behind_a_type_parameter_is_not_stored() {
     #[cacheable(key = "read:<text>", ttl = 60)]
     #[cache_put(key = "put:<text>", ttl = 60)]
     #[cache_evict(key = "evict:<text>")]
-    async fn apply<T: Serialize + DeserializeOwned>(text: &str, parse: fn(&str) -> T) -> T {
+    async fn apply<T: PartialEq + Serialize + DeserializeOwned>(
+        text: &str,
+        parse: fn(&str) -> T,
+    ) -> T {
         parse(ran(text))
     }
 

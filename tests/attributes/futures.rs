@@ -86,7 +86,7 @@ fn stays_send_with_an_error_that_is_not() {
     }
 
     #[cacheable(key = "a:<name>", ttl = 60, unless = |_| name.is_empty(), on_unavailable = |_| Err(name))]
-    async fn borrowing<T: Default + serde::Serialize + serde::de::DeserializeOwned>(
+    async fn borrowing<T: Default + PartialEq + serde::Serialize + serde::de::DeserializeOwned>(
         name: &str,
     ) -> Result<T, &str> {
         Ok(T::default())

@@ -96,7 +96,7 @@ async fn a_generic_function_with_a_where_clause() {
     async fn convert<I, T, const TIMES: usize>(id: I) -> Vec<T>
     where
         I: Display + Copy,
-        T: From<I> + Serialize + DeserializeOwned,
+        T: From<I> + PartialEq + Serialize + DeserializeOwned,
     {
         ran((0..TIMES).map(|_| T::from(id)).collect())
     }
@@ -108,7 +108,7 @@ async fn a_generic_function_with_a_where_clause() {
 async fn a_generic_impl_with_lifetimes() {
     struct Table<'rows, T>(&'rows [T]);
 
-    impl<'rows, T: Clone + Serialize + DeserializeOwned> Table<'rows, T> {
+    impl<'rows, T: Clone + PartialEq + Serialize + DeserializeOwned> Table<'rows, T> {
         #[cacheable(key = "read:<index>", ttl = 60)]
         #[cache_put(key = "put:<index>", ttl = 60)]
         #[cache_evict(key = "evict:<index>")]

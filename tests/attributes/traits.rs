@@ -127,7 +127,7 @@ async fn async_trait_methods_with_batch_and_spawn() {
 async fn async_trait_with_associated_types_and_an_error_that_is_not_send() {
     #[async_trait]
     trait Source: Sync {
-        type Item: Serialize + DeserializeOwned + Send;
+        type Item: PartialEq + Serialize + DeserializeOwned + Send;
         type Error;
 
         fn read(&self, name: &str) -> Result<Self::Item, Self::Error>;

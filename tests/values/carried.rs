@@ -115,7 +115,7 @@ for_each_codec! {
         app.assert_carries(Tree::of_depth(64)).await;
     }
 
-    async fn a_skipped_field_is_as_empty_on_a_miss_as_on_a_hit(app: Deployment) {
+    async fn a_lossy_field_is_as_empty_on_a_miss_as_on_a_hit(app: Deployment) {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         struct Account {
             id: u32,
@@ -123,6 +123,7 @@ for_each_codec! {
             password: String,
         }
 
+        let app = app.with(|policy| policy.lossy(true));
         let loaded = Account { id: 1, password: "secret".into() };
         let stored = Account { id: 1, password: String::new() };
         assert_eq!(app.read(loaded.clone()).await.loaded(), stored);

@@ -11,53 +11,7 @@ use test_support::Logs;
 use tracing::Level;
 
 use crate::round_trip::Deployment;
-
-const SECRET: &str = "s3cr3t";
-
-/// What two calls have returned, and what the cache made of them.
-struct Twice<T> {
-    answers: [T; 2],
-    loads: u64,
-    complaints: Vec<(Level, String)>,
-}
-
-/// A macro, because only a function that names its type can be asked for its `PartialEq`.
-macro_rules! twice {
-    ($ty:ty = $value:expr $(, $($option:tt)+)?) => {{
-        #[cacheable(key = "value", ttl = 60 $(, $($option)+)?)]
-        async fn load() -> Option<$ty> {
-            Some($value)
-        }
-        let (logs, cache) = (Logs::capture(), Cache::memory());
-        let answers = cache.scope(async { [load().await.unwrap(), load().await.unwrap()] }).await;
-        let lines = logs.on_this_thread().into_iter().inspect(|line| assert!(!line.text.contains(SECRET), "{line:?}"));
-        let complaints = lines.filter(|line| line.level <= Level::WARN).map(|line| (line.level, line.text));
-        Twice { answers, loads: cache.stats().loads, complaints: complaints.collect() }
-    }};
-}
-
-impl<T> Twice<T> {
-    #[track_caller]
-    fn complained(self, loads: u64, level: Level, words: &[&str]) -> [T; 2] {
-        let [(logged, text)] = &self.complaints[..] else {
-            panic!("{:#?}", self.complaints)
-        };
-        assert_eq!((self.loads, *logged), (loads, level), "{text}");
-        assert!(words.iter().all(|word| text.contains(word)), "{text}");
-        self.answers
-    }
-
-    #[track_caller]
-    fn refused(self, words: &[&str]) -> [T; 2] {
-        self.complained(2, Level::ERROR, words)
-    }
-
-    #[track_caller]
-    fn cached(self) -> [T; 2] {
-        assert_eq!((self.loads, self.complaints), (1, Vec::new()));
-        self.answers
-    }
-}
+use crate::twice::{SECRET, Twice, twice};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Person {
@@ -93,7 +47,6 @@ async fn a_value_that_serializes_as_none_is_checked_too() {
     struct Compared(Option<u8>, #[serde(skip)] u8);
     #[derive(Debug, Serialize, Deserialize)]
     #[serde(transparent)]
-    #[expect(dead_code, reason = "only `Debug` reads the skipped field")]
     struct Printed(Option<u8>, #[serde(skip)] u8);
 
     #[cacheable(key = "compared:<skipped>", ttl = 60)]
@@ -109,10 +62,10 @@ async fn a_value_that_serializes_as_none_is_checked_too() {
         assert_eq!(cache.scope(compared(skipped)).await.1, skipped);
     }
     assert_eq!(cache.stats().loads, 3);
-    assert_eq!(cache.scope(printed()).await.0, None);
-    for (level, name) in [(Level::ERROR, "Compared"), (Level::WARN, "Printed")] {
+    assert_eq!(cache.scope(printed()).await.1, 1);
+    for name in ["Compared", "Printed"] {
         assert_eq!(
-            logs.count_on_this_thread(level, name),
+            logs.count_on_this_thread(Level::ERROR, name),
             1,
             "{:#?}",
             logs.on_this_thread()
@@ -175,7 +128,7 @@ async fn a_masked_field() {
     assert_eq!(second.api_key, SECRET);
 }
 
-/// These types have neither `PartialEq` nor `Debug`.
+/// These types claim that all their values are equal.
 #[tokio::test]
 async fn what_is_serialized_is_proof_by_itself() {
     #[derive(Serialize, Deserialize)]
@@ -183,6 +136,11 @@ async fn what_is_serialized_is_proof_by_itself() {
     struct Album {
         #[serde(default)]
         track_count: u32,
+    }
+    impl PartialEq for Album {
+        fn eq(&self, _: &Self) -> bool {
+            true
+        }
     }
     fn to_cents<'de, D: Deserializer<'de>>(from: D) -> Result<u64, D::Error> {
         u64::deserialize(from).map(|euros| euros * 100)
@@ -192,6 +150,11 @@ async fn what_is_serialized_is_proof_by_itself() {
         id: u32,
         #[serde(deserialize_with = "to_cents")]
         price: u64,
+    }
+    impl PartialEq for Offer {
+        fn eq(&self, _: &Self) -> bool {
+            true
+        }
     }
     let [album, _] = twice!(Album = Album { track_count: 12 }).refused(&["`track_count`"]);
     let [offer, _] = twice!(Offer = Offer { id: 1, price: 250 }).refused(&["`price`"]);
@@ -243,7 +206,7 @@ async fn untagged_variants_that_look_alike() {
 
 #[tokio::test]
 async fn a_json_null_in_an_option() {
-    #[derive(Clone, Serialize, Deserialize)]
+    #[derive(Clone, PartialEq, Serialize, Deserialize)]
     struct Row {
         extra: Option<serde_json::Value>,
     }
@@ -264,22 +227,6 @@ async fn a_json_null_in_an_option() {
 }
 
 #[tokio::test]
-async fn debug_text_alone_is_a_warning() {
-    #[derive(Debug, Serialize, Deserialize)]
-    struct Session {
-        #[serde(skip)]
-        token: String,
-    }
-    let answers = twice!(
-        Session = Session {
-            token: SECRET.into()
-        }
-    )
-    .complained(1, Level::WARN, &["`token`", "PartialEq"]);
-    assert_eq!(answers.map(|session| session.token), ["", ""]);
-}
-
-#[tokio::test]
 async fn a_cycle_in_a_skipped_field_is_not_followed_for_ever() {
     #[derive(Debug, Default, Serialize, Deserialize)]
     struct Node {
@@ -293,7 +240,7 @@ async fn a_cycle_in_a_skipped_field_is_not_followed_for_ever() {
         });
         node
     }
-    twice!(Node = cycle()).complained(1, Level::WARN, &["Node"]);
+    twice!(Node = cycle()).refused(&["Node"]);
 }
 
 #[tokio::test]
@@ -310,7 +257,7 @@ async fn honest_values_are_cached_in_silence() {
     )
     .cached();
     twice!(BinaryHeap<u32> = (0..50).collect()).cached();
-    twice!((f64, Vec<f32>) = (f64::NAN, vec![f32::NAN, -0.0])).cached();
+    twice!((f64, Vec<f32>) = (f64::INFINITY, vec![-0.0])).cached();
     twice!(Person = person(None)).cached();
     twice!(Vec<u8> = vec![7; 500_000]).cached();
 }
@@ -459,7 +406,8 @@ mod json {
 
     #[tokio::test]
     async fn what_json_lacks_is_sent_to_msgpack() {
-        twice!(Option<f64> = Some(f64::NAN), codec = "json").refused(&[r#"codec = "msgpack""#]);
+        twice!(Option<f64> = Some(f64::INFINITY), codec = "json")
+            .refused(&[r#"codec = "msgpack""#]);
         twice!(HashMap<(u8, u8), u8> = [((1, 2), 3)].into(), codec = "json")
             .refused(&[r#"codec = "msgpack""#]);
     }

@@ -10,5 +10,7 @@ mod packing;
 mod random_attributes;
 mod round_trip;
 mod shapes;
+mod skipped;
+mod twice;
 mod types;
 mod uncarried;

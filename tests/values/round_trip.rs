@@ -89,7 +89,7 @@ impl Deployment {
     }
 
     /// Reads the key, with a body that returns `value`.
-    pub async fn read<T: Serialize + DeserializeOwned>(&self, value: T) -> Outcome<T> {
+    pub async fn read<T: PartialEq + Serialize + DeserializeOwned>(&self, value: T) -> Outcome<T> {
         let body_ran = Cell::new(false);
         let body = || async {
             body_ran.set(true);

@@ -40,17 +40,23 @@ impl Expansion<'_> {
         })
     }
 
-    /// Asks whether the value has `PartialEq` and `Debug`. An `impl Trait` in it would be taken to have both.
+    /// Asks whether the value has `PartialEq` and `Debug`, and insists on one if it is to be checked.
+    /// An `impl Trait` in it would be taken to have both, so that must have `PartialEq`.
     pub(super) fn ask_traits(&self) -> Option<TokenStream> {
         let (private, output) = (&self.private, &self.function.output);
         let result = last_segment(output).filter(|last| last.ident == "Result");
         let value = result.and_then(first_type_argument).unwrap_or(output);
-        (!has_impl_trait(value)).then(|| {
-            code!(.traits(|__value| {
-                use #private::probes::*;
-                #private::Traits::new((&&__value).partial_eq(), (&&__value).debug(), (&&__value).is_error())
-            }))
-        })
+        let is_checked = self.options.checks_values();
+        if has_impl_trait(value) {
+            return is_checked.then(|| code!(at value => .traits(#private::Traits::by_equality)));
+        }
+        let probe = code!(at value => __value);
+        let requirement = is_checked.then(|| code!(at value => (&&&#probe).require_comparison();));
+        Some(code!(.traits(|__value| {
+            use #private::probes::*;
+            #requirement
+            #private::Traits::new((&&__value).partial_eq(), (&&__value).debug())
+        })))
     }
 
     pub(super) fn cache(&self) -> TokenStream {

@@ -62,7 +62,7 @@ impl Expansion<'_> {
             Some(Ttl::Time(Time::Computed(ttl))) => code!(#private::ttl(#ttl)),
             Some(Ttl::Time(ttl)) => {
                 let ttl = self.time(ttl);
-                code!(#private::Policy::ttl(#ttl))
+                code!(#private::literal_ttl(#ttl))
             }
             _ => code!(#private::ttl_by_value()),
         };

@@ -7,7 +7,7 @@ mod value;
 use proc_macro2::{Span, TokenStream};
 use syn::ext::IdentExt;
 use syn::parse::{ParseStream, Parser};
-use syn::{Expr, Ident, Path, Result, Token};
+use syn::{Expr, Ident, Lit, Path, Result, Token};
 
 pub use self::duration::{Jitter, Local, Time, Ttl};
 use self::value::Value;
@@ -15,7 +15,7 @@ pub use self::value::{Batch, Codec, NotFound};
 use crate::attribute::Attribute;
 use crate::function::Function;
 use crate::key::{self, Key};
-use crate::syntax::refuse;
+use crate::syntax::{literal, refuse};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
@@ -93,6 +93,12 @@ impl Options {
 
     pub fn is_local_only(&self) -> bool {
         matches!(self.local, Some(Local::Only))
+    }
+
+    /// Whether a value is compared with its stored copy, as far as can be told before the call.
+    pub fn checks_values(&self) -> bool {
+        let is_off = |lossy| matches!(literal(lossy), Some(Lit::Bool(lossy)) if !lossy.value);
+        !self.is_local_only() && self.lossy.as_ref().is_none_or(is_off)
     }
 
     /// The key's token for the returned value. A variable that is really called `result` wins.

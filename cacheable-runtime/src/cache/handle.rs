@@ -20,6 +20,7 @@ use crate::call::target::Target;
 use crate::call::write::guard::WriteGuard;
 use crate::call::write::put;
 use crate::engine::{Engine, EvictionTarget};
+use crate::entry::Traits;
 use crate::error::Error;
 use crate::key::{IntoKey, Key};
 use crate::policy::Policy;
@@ -66,7 +67,7 @@ impl Cache {
     /// If `T` is an `Option`, `None` is cached as an absence. The future is `Send` if `load`, `T`
     /// and `E` are.
     ///
-    /// It cannot use `T`'s `PartialEq`, so it does not notice a field that serde skips or masks.
+    /// A value that is not equal to its stored copy is returned and not stored, unless the policy is [lossy](Policy::lossy).
     ///
     /// # Errors
     ///
@@ -78,12 +79,12 @@ impl Cache {
         load: impl FnOnce() -> F,
     ) -> Result<T, E>
     where
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + PartialEq,
         F: Future<Output = Result<T, E>>,
     {
         read::read(
             Some(self.target(key, policy)),
-            Rules::new(Single::new(ReturnKind::fallible())),
+            Rules::new(Single::new(ReturnKind::fallible())).traits(Traits::by_equality),
             CanHold,
             |()| load(),
         )
@@ -122,13 +123,14 @@ impl Cache {
     ) -> Result<C, E>
     where
         Id: Clone + Eq + Hash,
-        T: Serialize + DeserializeOwned,
+        T: Serialize + DeserializeOwned + PartialEq,
         C: IntoIterator<Item = (Id, T)> + FromIterator<(Id, T)>,
         F: Future<Output = Result<C, E>>,
     {
         let batch = Batch::new(Id::clone, pairs(ReturnKind::fallible()), ids);
         let target = batch.target(self.handle(), |id| (key(id), policy.clone()));
-        read::read(Some(target), Rules::new(batch), CanHold, load).await
+        let rules = Rules::new(batch).traits(Traits::by_equality);
+        read::read(Some(target), rules, CanHold, load).await
     }
 
     /// The value under `key`, if it is fresh. It never loads or waits. For an entry with a `version`, use
@@ -164,7 +166,7 @@ impl Cache {
     ///
     /// Two of these can land in either order. [`cache_put`](macro@crate::cache_put) sees the write
     /// begin, and so has no such limit.
-    pub async fn put<T: Serialize + DeserializeOwned>(
+    pub async fn put<T: Serialize + DeserializeOwned + PartialEq>(
         &self,
         key: impl IntoKey,
         value: &T,
@@ -180,7 +182,7 @@ impl Cache {
     /// # Errors
     ///
     /// With the reason why it did not, in which case it has evicted the key, or queued that.
-    pub async fn try_put<T: Serialize + DeserializeOwned>(
+    pub async fn try_put<T: Serialize + DeserializeOwned + PartialEq>(
         &self,
         key: impl IntoKey,
         value: &T,

@@ -42,13 +42,13 @@ pub trait IntoExpiry {
 impl IntoExpiry for Duration {
     #[inline]
     fn into_expiry(self) -> Expiry {
-        Expiry::After(self)
+        Expiry::computed(self)
     }
 }
 
 impl IntoExpiry for u64 {
     fn into_expiry(self) -> Expiry {
-        Expiry::After(self.into_duration())
+        Expiry::computed(self.into_duration())
     }
 }
 
@@ -61,6 +61,12 @@ impl IntoExpiry for SystemTime {
 #[inline]
 pub fn ttl(ttl: impl IntoExpiry) -> Policy {
     Policy::expiring(ttl.into_expiry())
+}
+
+/// For a `ttl` that is written out in the attribute, and so is meant however long it is.
+#[inline]
+pub fn literal_ttl(ttl: Duration) -> Policy {
+    Policy::expiring(Expiry::After(ttl))
 }
 
 #[inline]

@@ -36,8 +36,7 @@ pub(super) trait Candidate {
     fn drop_copy(&mut self);
     fn is_refused(&self) -> bool;
     fn ttl(&self) -> Option<Expiry>;
-    /// Why it is unfit or, if it is not, suspect.
-    fn explain(&self, unfit: Option<&Unfit>, codec: Codec) -> String;
+    fn explain(&self, unfit: &Unfit, codec: Codec) -> String;
 }
 
 pub(super) struct TypedCandidate<'a, T> {
@@ -70,7 +69,7 @@ impl<T> Candidate for TypedCandidate<'_, T> {
         self.hooks?.ttl(self.value)
     }
 
-    fn explain(&self, unfit: Option<&Unfit>, codec: Codec) -> String {
+    fn explain(&self, unfit: &Unfit, codec: Codec) -> String {
         self.coder.explain(unfit, self.value, codec)
     }
 }
@@ -97,6 +96,7 @@ pub(super) fn of_absence(
     engine: &Engine,
     Query { key, policy }: &Query,
 ) -> Result<Draft, Unstored> {
+    check_ttl(engine, key, policy.ttl)?;
     let life = policy
         .absence_ttl()
         .min(engine.tunings.of(key).ttl.unwrap_or(Duration::MAX));
@@ -116,32 +116,17 @@ pub(super) fn of_absence(
 
 fn encode(engine: &Engine, query: &Query, value: &mut dyn Candidate) -> Result<Draft, Unstored> {
     let Query { key, policy } = query;
-    let encoding = value.encode(policy.codec, policy.is_lossy);
-    let explain_once = |problem, unfit| {
-        if !engine.report.has_logged(key, problem) {
-            engine
-                .report
-                .log_once(key, problem, value.explain(unfit, policy.codec));
-        }
-    };
-    let encoded = match encoding {
-        Ok(Encoding::Absence { is_suspect }) => {
-            if is_suspect {
-                explain_once(Problem::Suspect(value.type_name()), None);
-            }
-            return of_absence(engine, query);
-        }
+    let encoded = match value.encode(policy.codec, policy.is_lossy) {
+        Ok(Encoding::Absence) => return of_absence(engine, query),
         Ok(Encoding::Failure) => return Err(skip(key, "it is an `Err`")),
-        Ok(Encoding::Value {
-            content,
-            is_suspect,
-        }) => Ok((content, is_suspect)),
+        Ok(Encoding::Value(content)) => Ok(content),
         Err(unfit) => Err(unfit),
     };
     if value.is_refused() {
         return Err(skip(key, "`unless` is true"));
     }
     let ttl = value.ttl().unwrap_or(policy.ttl);
+    check_ttl(engine, key, ttl)?;
     let life = match (ttl.life(), engine.tunings.of(key).ttl) {
         (life, Some(tuned)) if !life.is_zero() => tuned,
         (life, _) => life,
@@ -149,17 +134,15 @@ fn encode(engine: &Engine, query: &Query, value: &mut dyn Candidate) -> Result<D
     if life.is_zero() {
         return Err(skip(key, "its `ttl` is zero, or its deadline has passed"));
     }
-    let (content, is_suspect) = match encoded {
-        Ok(encoded) => encoded,
-        Err(ref unfit) => {
-            engine.report.count(key, Event::Error);
-            explain_once(Problem::Unfit(value.type_name()), Some(unfit));
-            return Err(skip(key, "it would not come back as it went in"));
+    let content = encoded.map_err(|unfit| {
+        let problem = Problem::Unfit(value.type_name());
+        engine.report.count(key, Event::Error);
+        if !engine.report.has_logged(key, problem) {
+            let advice = value.explain(&unfit, policy.codec);
+            engine.report.log_once(key, problem, advice);
         }
-    };
-    if is_suspect {
-        explain_once(Problem::Suspect(value.type_name()), None);
-    }
+        skip(key, "it would not come back as it went in")
+    })?;
     Ok(Draft {
         reach: reach(engine, key, &content),
         content,
@@ -168,6 +151,16 @@ fn encode(engine: &Engine, query: &Query, value: &mut dyn Candidate) -> Result<D
         stale: policy.stale,
         parts: None,
     })
+}
+
+fn check_ttl(engine: &Engine, key: &Key, ttl: Expiry) -> Result<(), Unstored> {
+    let Expiry::UnixTime = ttl else {
+        return Ok(());
+    };
+    let message = "a value is returned but not cached: its `ttl` is a Unix time, which as a duration would be decades; \
+                   give a deadline as a `SystemTime`, such as `UNIX_EPOCH + Duration::from_secs(exp)`";
+    engine.report.problem(key, Problem::UnixTime, message);
+    Err(skip(key, "its `ttl` is a Unix time, and no `SystemTime`"))
 }
 
 fn reach(engine: &Engine, key: &Key, content: &Content) -> Reach {

@@ -15,11 +15,12 @@ pub(super) type Answers<T> = SmallVec<[(usize, Answer<T>); 1]>;
 pub(super) type AreSame<'a, T> = &'a dyn Fn(&T, &T) -> bool;
 
 /// Why a batch's answer for one id must not be stored.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Flaw {
     /// The body returned rows for it that differ.
     SeveralRows,
-    /// Its rows, or some of them, may have been returned under another spelling.
-    Respelt,
+    /// The body returned a row for an id that it was not given, and which may be this one respelt.
+    UnaskedRow,
     /// The body returned `None` in place of a collection, which may mean a failure or no rows.
     NoCollection,
 }

@@ -138,7 +138,7 @@ impl Load {
         for &at in &self.leased {
             let query = &call.queries[at];
             let draft = match values.flaw(at) {
-                Some(flaw) => Err(report_flaw(&call.engine, &query.key, &flaw)),
+                Some(flaw) => Err(report_flaw(&call.engine, &query.key, flaw)),
                 None => values.draft(at, &call.engine, query),
             };
             // A stale entry whose row is gone is evicted, or it would be served to the end of its window.
@@ -159,13 +159,9 @@ impl Load {
     }
 
     /// Tells why nothing is stored.
-    pub(super) fn end_failed_body(&self, call: &Call, values: &dyn Values) {
+    pub(super) fn end_failed_body(&self, call: &Call) {
         for &at in &self.asked {
-            let key = &call.queries[at].key;
-            match values.flaw(at) {
-                Some(flaw) => _ = report_flaw(&call.engine, key, &flaw),
-                None => tracing::debug!(%key, "not stored: the body returned an `Err`"),
-            }
+            tracing::debug!(key = %call.queries[at].key, "not stored: the body returned an `Err`");
         }
     }
 
@@ -273,7 +269,7 @@ fn verify(
     }
 }
 
-fn report_flaw(engine: &Engine, key: &Key, flaw: &Flaw) -> Unstored {
+fn report_flaw(engine: &Engine, key: &Key, flaw: Flaw) -> Unstored {
     let (problem, message) = match flaw {
         Flaw::SeveralRows => (
             Problem::SeveralRows,
@@ -282,14 +278,14 @@ fn report_flaw(engine: &Engine, key: &Key, flaw: &Flaw) -> Unstored {
         ),
         Flaw::NoCollection => (
             Problem::NoCollection,
-            "a batch's body returned `None`, which counts as a failure: nothing is stored, and the caller does not get the \
-             rows that are cached; return an empty collection for no rows, and an `Err` for a failure",
+            "a batch's body returned `None`, which may be a failure, so nothing from that call is stored; return an empty \
+             collection for no rows, and an `Err` for a failure",
         ),
-        Flaw::Respelt => (
-            Problem::Respelt,
-            "a batch's body returned ids that it was not given or left out one that is spelt like another, as a \
-             database that ignores case does; ids that it may have respelt are not cached, even as absences; spell the ids as the \
-             database does, or return each as it was given",
+        Flaw::UnaskedRow => (
+            Problem::UnaskedRow,
+            "a batch's body returned a row for an id that it was not given, as a database that ignores case or accents does; \
+             every row is returned, but nothing from that call is stored; spell the ids as the database does, or return \
+             each as it was given",
         ),
     };
     engine.report.problem(key, problem, message);

@@ -150,7 +150,7 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
             load.end_body(call, slots, &mut self.values);
             return Continue(None);
         };
-        load.end_failed_body(call, &self.values);
+        load.end_failed_body(call);
         match self.cached.as_mut().map_or(AfterError::None, Cached::fail) {
             AfterError::None => Break(error),
             AfterError::StaleValues => match H::hold(error) {

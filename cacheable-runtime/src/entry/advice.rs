@@ -29,22 +29,14 @@ impl<T> Subject for (&Coder<T>, &T) {
 }
 
 impl<T> Coder<T> {
-    /// Why `value` is unfit or, if it is not, suspect. This encodes it several times more.
-    pub(crate) fn explain(&self, unfit: Option<&Unfit>, value: &T, codec: Codec) -> String {
+    /// Why `value` is unfit. This encodes it several times more.
+    pub(crate) fn explain(&self, unfit: &Unfit, value: &T, codec: Codec) -> String {
         explain(type_name::<T>(), &(self, value), unfit, codec)
     }
 }
 
-fn explain(name: &str, value: &dyn Subject, unfit: Option<&Unfit>, codec: Codec) -> String {
-    let carries = |other: &Codec| {
-        matches!(
-            value.encode(*other, false),
-            Ok(Encoding::Value {
-                is_suspect: false,
-                ..
-            })
-        )
-    };
+fn explain(name: &str, value: &dyn Subject, unfit: &Unfit, codec: Codec) -> String {
+    let carries = |other: &Codec| matches!(value.encode(*other, false), Ok(Encoding::Value(_)));
     let better = || {
         Codec::ALL
             .iter()
@@ -57,13 +49,6 @@ fn explain(name: &str, value: &dyn Subject, unfit: Option<&Unfit>, codec: Codec)
             .changed_field(codec)
             .map_or_else(|| "it".to_owned(), |field| format!("its field `{field}`"))
     };
-    let Some(unfit) = unfit else {
-        return format!(
-            "a `{name}` is cached, but {} has another `Debug` text once it is stored, so calls may get a changed value; \
-             derive `PartialEq` to have a changed value left uncached, {LOCAL}, or {LOSSY}",
-            changed_part(),
-        );
-    };
     let advice = match unfit {
         Unfit::Halted(halt @ Halt::TooDeep) => format!("{halt}; store it as a flat list, or {LOCAL}"),
         Unfit::Halted(halt) => format!("{halt}; cache a type that always serializes, or {LOCAL}"),
@@ -74,6 +59,16 @@ fn explain(name: &str, value: &dyn Subject, unfit: Option<&Unfit>, codec: Codec)
         Unfit::Uncloned => "its `Clone` or `Debug` panicked".to_owned(),
         Unfit::Unreadable => unreadable(codec, better()),
         Unfit::Changed => changed(&changed_part(), better()),
+        Unfit::Irreflexive => format!(
+            "it is not equal to itself, as with a NaN, so nothing shows that its stored copy is whole; use `None` for a \
+             missing number, {LOCAL}, or store it unchecked with `lossy = true`"
+        ),
+        Unfit::Incomparable => "it has no `PartialEq`, and no `Debug` text within the limits, so nothing shows that its \
+                                stored copy is whole; derive `PartialEq`, or store it unchecked with `lossy = true`"
+            .to_owned(),
+        Unfit::HidesResult => "it may hold an `Err`, which is never kept; make the `Result` the outermost type that the \
+                               function returns"
+            .to_owned(),
     };
     format!("a `{name}` is returned but not cached: {advice}")
 }

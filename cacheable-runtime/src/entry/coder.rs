@@ -16,7 +16,7 @@ use super::header::Kind;
 use super::held::Held;
 use super::likeness::Traits;
 use super::round_trip::{Encoding, Unfit, Written};
-use super::{contents, shape};
+use super::{contents, hidden_result, shape};
 use crate::policy::Codec;
 use crate::probe::Probe;
 
@@ -59,17 +59,14 @@ impl<T> Coder<T> {
     {
         Self::new(absence, || Operations {
             encode: |coder, value, _, _, _| {
-                if coder.traits().is_error(value) {
+                if hidden_result::is_err(value)? {
                     return Ok(Encoding::Failure);
                 }
                 let held = unless_it_panics(&mut || {
                     Held::new(value.clone(), coder.traits().footprint(value))
                 })
                 .ok_or(Unfit::Uncloned)?;
-                Ok(Encoding::Value {
-                    content: Content::held(held),
-                    is_suspect: false,
-                })
+                Ok(Encoding::Value(Content::held(held)))
             },
             decode: |entry, absence, answer| {
                 *answer = match &entry.kind {
@@ -87,7 +84,7 @@ impl<T> Coder<T> {
     fn new(absence: Absence, operations: fn() -> Operations<T>) -> Self {
         Self {
             operations,
-            traits: |_| Traits::new(None, None, |_| false),
+            traits: |_| Traits::new(None, None),
             absence,
         }
     }
@@ -195,7 +192,7 @@ impl<T> Pair for (&Coder<T>, [&T; 2]) {
 
 fn payload_of(encoding: Result<Encoding, Unfit>) -> Option<Vec<u8>> {
     match encoding {
-        Ok(Encoding::Value { content, .. }) if !content.is_held() => Some(content.payload),
+        Ok(Encoding::Value(content)) if !content.is_held() => Some(content.payload),
         _ => None,
     }
 }

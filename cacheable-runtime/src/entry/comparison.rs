@@ -6,8 +6,9 @@ use std::fmt;
 
 use self::Side::{A, B};
 use super::contents::Order;
-use super::debug_text;
+use super::debug_text::{self, LONG, SHORT};
 use super::fields::{FieldPath, Fields};
+use super::round_trip::Unfit;
 use crate::policy::Codec;
 
 #[derive(Clone, Copy)]
@@ -41,7 +42,7 @@ impl dyn Pair + '_ {
             // Only `PartialEq` knows whether order counts.
             None => self.payload(A).is_some_and(|a| Some(a) == self.payload(B)),
         };
-        are_equal && !self.print_differently()
+        are_equal && self.print_alike(SHORT) != Some(false)
     }
 
     /// `None` if there is nothing to compare them by.
@@ -61,7 +62,8 @@ impl dyn Pair + '_ {
         };
         // A set can pass for a list, and a `PartialEq` may compare only ids.
         let differ_only_in_order = || {
-            are_equal == Some(true) && (self.have_same_contents(A, B, codec) || self.print_alike())
+            are_equal == Some(true)
+                && (self.have_same_contents(A, B, codec) || self.print_alike(SHORT) == Some(true))
         };
         let agree = of_a == of_b && (is_lossy || are_equal != Some(false));
         Some(match agree || differ_only_in_order() {
@@ -70,19 +72,26 @@ impl dyn Pair + '_ {
         })
     }
 
-    /// Whether there is proof that the second is no true copy of the first. A value that differs from
-    /// itself, as NaN does or one that is serialized with a new nonce each time, gives none.
-    pub(super) fn is_changed(&self, codec: Codec, have_same_bytes: bool) -> bool {
+    /// Passes if the second is a true copy of the first. Only `PartialEq` or `Debug` can vouch for that,
+    /// since serde does not see the fields that it skips.
+    pub(super) fn check_copy(&self, codec: Codec, have_same_bytes: bool) -> Result<(), Unfit> {
         let are_equal = self.are_equal(A, B);
-        if are_equal == Some(false) && self.are_equal(A, A) == Some(true) {
-            return true;
+        let print_alike = self.print_alike(if are_equal.is_some() { SHORT } else { LONG });
+        match (are_equal, print_alike) {
+            (_, Some(false)) => Err(Unfit::Changed),
+            (Some(false), _) if self.are_equal(A, A) == Some(true) => Err(Unfit::Changed),
+            (Some(false), _) => Err(Unfit::Irreflexive),
+            // Its bytes may differ all the same: a set that is written as one string has another order.
+            (Some(true), Some(true)) => Ok(()),
+            _ if !have_same_bytes && self.serialize_differently(codec) => Err(Unfit::Changed),
+            (None, None) => Err(Unfit::Incomparable),
+            _ => Ok(()),
         }
-        // A set that is written as one string has another order inside that.
-        let is_vouched_for = || are_equal == Some(true) && self.print_alike();
-        !have_same_bytes
-            && !self.have_same_contents(A, B, codec)
-            && self.have_same_contents(A, A, codec)
-            && !is_vouched_for()
+    }
+
+    /// A value that is serialized with a new nonce each time differs from itself, which proves nothing.
+    fn serialize_differently(&self, codec: Codec) -> bool {
+        !self.have_same_contents(A, B, codec) && self.have_same_contents(A, A, codec)
     }
 
     /// The first field that differs, if that can be told.
@@ -92,14 +101,11 @@ impl dyn Pair + '_ {
             .or_else(|| contents(A)?.first_difference(&contents(B)?))
     }
 
-    /// The order of the parts does not count, since a hash map has none.
-    pub(super) fn print_differently(&self) -> bool {
-        self.digest(A) != self.digest(B)
-    }
-
-    /// Not the opposite: a type may have no `Debug`, or too much of it.
-    fn print_alike(&self) -> bool {
-        self.digest(A).is_some_and(|a| Some(a) == self.digest(B))
+    /// The order of the parts does not count, since a hash map has none. `None` if the type has no
+    /// `Debug`, or the second value's text is past `max_len`.
+    fn print_alike(&self, max_len: usize) -> Option<bool> {
+        let of_b = debug_text::digest(&self.debug(B)?, max_len)?;
+        Some(debug_text::digest(&self.debug(A)?, of_b.len) == Some(of_b))
     }
 
     fn have_same_contents(&self, left: Side, right: Side, codec: Codec) -> bool {
@@ -109,10 +115,6 @@ impl dyn Pair + '_ {
     fn field_that_prints_differently(&self) -> Option<FieldPath> {
         let fields = |side| debug_text::fields(&self.debug(side)?);
         fields(A)?.first_difference(&fields(B)?)
-    }
-
-    fn digest(&self, side: Side) -> Option<u64> {
-        debug_text::digest(&self.debug(side)?)
     }
 
     fn debug(&self, side: Side) -> Option<impl fmt::Debug> {

@@ -6,29 +6,42 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::fields::{FieldId, Fields};
 
-const MAX_LEN: usize = 1 << 20;
-const MAX_DEPTH: usize = 256;
+/// How much is read where the text is only a second opinion.
+pub(super) const SHORT: usize = 1 << 20;
+/// And where nothing else shows a skipped field. It is 16 times the default `max_value_size`.
+pub(super) const LONG: usize = 256 << 20;
+
+const MAX_DEPTH: usize = 512;
 
 /// Of `{:#?}`.
 const INDENT: usize = 4;
 
-/// A sum over the pieces of the text, so their order does not count. `None` past the limits.
-pub(super) fn digest(value: &dyn Debug) -> Option<u64> {
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Digest {
+    pub(super) len: usize,
+    /// Over the pieces of the text, so their order does not count.
+    sum: u64,
+}
+
+/// `None` past the limits.
+pub(super) fn digest(value: &dyn Debug, max_len: usize) -> Option<Digest> {
     let mut sum = 0_u64;
-    read(format_args!("{value:?}"), |piece| {
+    let len = read(format_args!("{value:?}"), max_len, |piece| {
         sum = sum.wrapping_add(xxh3_64(piece.as_bytes()))
     })?;
-    Some(sum)
+    Some(Digest { len, sum })
 }
 
 pub(super) fn len(value: &dyn Debug) -> usize {
-    read(format_args!("{value:?}"), |_| {}).unwrap_or(MAX_LEN)
+    read(format_args!("{value:?}"), SHORT, |_| {}).unwrap_or(SHORT)
 }
 
 /// Sorts the lines by the struct fields that they are in. The keys of a map are data, not fields.
 pub(super) fn fields(value: &dyn Debug) -> Option<Fields> {
     let mut text = String::new();
-    read(format_args!("{value:#?}"), |piece| text.push_str(piece))?;
+    read(format_args!("{value:#?}"), SHORT, |piece| {
+        text.push_str(piece)
+    })?;
     let mut fields = Fields::default();
     // For each line around this one: its field, and whether it opens a struct.
     let mut open = Vec::<(FieldId, bool)>::new();
@@ -64,9 +77,10 @@ fn is_word(c: char) -> bool {
 }
 
 /// Gives `take` each piece of the text, and returns its length.
-fn read(text: fmt::Arguments<'_>, take: impl FnMut(&str)) -> Option<usize> {
+fn read(text: fmt::Arguments<'_>, max_len: usize, take: impl FnMut(&str)) -> Option<usize> {
     let mut reader = Limited {
         take,
+        max_len,
         len: 0,
         depth: 0,
     };
@@ -76,6 +90,7 @@ fn read(text: fmt::Arguments<'_>, take: impl FnMut(&str)) -> Option<usize> {
 
 struct Limited<F> {
     take: F,
+    max_len: usize,
     len: usize,
     depth: usize,
 }
@@ -88,7 +103,7 @@ impl<F: FnMut(&str)> Write for Limited<F> {
             "}" | ")" | "]" | ", .. }" => self.depth = self.depth.saturating_sub(1),
             _ => {}
         }
-        if self.len > MAX_LEN || self.depth > MAX_DEPTH {
+        if self.len > self.max_len || self.depth > MAX_DEPTH {
             return Err(fmt::Error);
         }
         (self.take)(piece);

@@ -2,6 +2,9 @@
 
 use std::fmt::{self, Debug};
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use super::debug_text;
 use crate::probe::Probe;
 
@@ -15,26 +18,21 @@ const UNKNOWN_FOOTPRINT: usize = 1 << 10;
 pub struct Traits<T> {
     pub(super) equals: Option<Equals<T>>,
     pub(super) print: Option<Print<T>>,
-    /// For a value that is itself a `Result`, and has no serde to tell by.
-    is_error: fn(&T) -> bool,
 }
 
 impl<T> Traits<T> {
     #[must_use]
-    pub fn new(
-        equals: Option<Equals<T>>,
-        print: Option<Print<T>>,
-        is_error: fn(&T) -> bool,
-    ) -> Self {
-        Self {
-            equals,
-            print,
-            is_error,
-        }
+    pub fn new(equals: Option<Equals<T>>, print: Option<Print<T>>) -> Self {
+        Self { equals, print }
     }
 
-    pub(super) fn is_error(&self, value: &T) -> bool {
-        (self.is_error)(value)
+    /// For code that cannot ask, because it has no name for the type.
+    #[must_use]
+    pub fn by_equality(_: Probe<T>) -> Self
+    where
+        T: Comparable,
+    {
+        Self::new(Some(T::eq), None)
     }
 
     /// Guesses the memory of a value that cannot be serialized, from the length of its text.
@@ -64,22 +62,6 @@ pub trait LacksDebug<T> {
     }
 }
 
-pub trait IsResult<T> {
-    fn is_error(&self) -> fn(&T) -> bool;
-}
-
-pub trait NoResult<T> {
-    fn is_error(&self) -> fn(&T) -> bool {
-        |_| false
-    }
-}
-
-impl<T, E> IsResult<Result<T, E>> for &Probe<Result<T, E>> {
-    fn is_error(&self) -> fn(&Result<T, E>) -> bool {
-        Result::is_err
-    }
-}
-
 impl<T: PartialEq> HasEq<T> for &Probe<T> {
     fn partial_eq(&self) -> Option<Equals<T>> {
         Some(T::eq)
@@ -92,6 +74,33 @@ impl<T: Debug> HasDebug<T> for &Probe<T> {
     }
 }
 
-impl<T> NoResult<T> for Probe<T> {}
 impl<T> LacksEq<T> for Probe<T> {}
 impl<T> LacksDebug<T> for Probe<T> {}
+
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be cached, because it cannot be compared with its stored copy",
+    label = "needs `PartialEq`, which shows whether serde loses a field",
+    note = "add `#[derive(PartialEq)]` to it or, for a type parameter, the bound `PartialEq`",
+    note = "or store it unchecked with `lossy = true`"
+)]
+pub trait Comparable: PartialEq {}
+
+#[diagnostic::do_not_recommend]
+impl<T: PartialEq> Comparable for T {}
+
+/// The value can be compared, or has no serde and gets an error for that.
+pub trait NoComplaint {
+    fn require_comparison(&self) {}
+}
+
+pub trait NeedsEq<T> {
+    fn require_comparison(&self)
+    where
+        T: Comparable,
+    {
+    }
+}
+
+impl<T: Debug> NoComplaint for &&Probe<T> {}
+impl<T: Serialize + DeserializeOwned> NeedsEq<T> for &Probe<T> {}
+impl<T> NoComplaint for Probe<T> {}

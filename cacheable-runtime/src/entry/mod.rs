@@ -21,6 +21,7 @@ mod fields;
 mod footprint;
 mod header;
 mod held;
+mod hidden_result;
 #[cfg(feature = "json")]
 mod json;
 mod likeness;
@@ -40,7 +41,7 @@ pub(crate) use fields::FieldPath;
 pub(crate) use footprint::footprint;
 pub(crate) use header::{Envelope, Header, Unreadable};
 pub(crate) use held::AnyValue;
-pub use likeness::{HasDebug, HasEq, IsResult, LacksDebug, LacksEq, NoResult, Traits};
+pub use likeness::{HasDebug, HasEq, LacksDebug, LacksEq, NeedsEq, NoComplaint, Traits};
 pub(crate) use packing::Packing;
 pub(crate) use parts::{Part, Parts};
 pub(crate) use round_trip::{Encoding, Unfit};

@@ -16,13 +16,9 @@ use crate::walk::Halt;
 const USUAL_LEN: usize = 256;
 
 pub(crate) enum Encoding {
-    Value {
-        content: Content,
-        /// Whether the copy's `Debug` text differs, which proves nothing: it may hold an address.
-        is_suspect: bool,
-    },
+    Value(Content),
     /// A `None` behind a type parameter.
-    Absence { is_suspect: bool },
+    Absence,
     /// An `Err` behind a type parameter.
     Failure,
 }
@@ -32,6 +28,12 @@ pub(crate) enum Unfit {
     Halted(Halt),
     Unreadable,
     Changed,
+    /// It is not equal to itself, so `PartialEq` cannot vouch for its copy.
+    Irreflexive,
+    /// It has no `PartialEq`, and no `Debug` text within the limits.
+    Incomparable,
+    /// It has no serde, and may hold an `Err` that cannot be seen.
+    HidesResult,
     Panicked,
     /// A panic while a value of `local = "only"` was being kept.
     Uncloned,
@@ -106,31 +108,23 @@ impl Written {
             payload,
         } = self;
         let Some(payload) = payload else {
-            return check_absence(pair, codec, is_lossy);
+            if !is_lossy {
+                pair.check_copy(codec, true)?;
+            }
+            return Ok(Encoding::Absence);
         };
         let shape_of_copy = copy.shape(codec).map_err(Unfit::Halted)?;
-        let have_same_bytes =
-            || copy.payload(codec, is_optional, payload.len()).as_ref() == Some(&payload);
-        if !is_lossy && (shape_of_copy != shape || pair.is_changed(codec, have_same_bytes())) {
-            return Err(Unfit::Changed);
+        if !is_lossy {
+            if shape_of_copy != shape {
+                return Err(Unfit::Changed);
+            }
+            let payload_of_copy = copy.payload(codec, is_optional, payload.len());
+            pair.check_copy(codec, payload_of_copy.as_ref() == Some(&payload))?;
         }
-        Ok(Encoding::Value {
-            is_suspect: !is_lossy && pair.print_differently(),
-            content: Content {
-                kind: Kind::Encoded(codec),
-                marks: shape_of_copy.marks,
-                payload,
-            },
-        })
+        Ok(Encoding::Value(Content {
+            kind: Kind::Encoded(codec),
+            marks: shape_of_copy.marks,
+            payload,
+        }))
     }
-}
-
-/// `pair` is a value that serializes as `None`, and the `None` that a reader would get.
-fn check_absence(pair: &dyn Pair, codec: Codec, is_lossy: bool) -> Result<Encoding, Unfit> {
-    if !is_lossy && pair.is_changed(codec, true) {
-        return Err(Unfit::Changed);
-    }
-    Ok(Encoding::Absence {
-        is_suspect: !is_lossy && pair.print_differently(),
-    })
 }

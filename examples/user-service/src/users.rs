@@ -4,7 +4,7 @@ use cacheable_runtime::{cache_evict, cache_put, cacheable, in_transaction};
 use serde::{Deserialize, Serialize};
 use sqlx::{AnyConnection, AnyPool, FromRow, QueryBuilder, Result, query, query_as};
 
-#[derive(Serialize, Deserialize, FromRow)]
+#[derive(PartialEq, Serialize, Deserialize, FromRow)]
 pub struct User {
     pub id: i64,
     pub name: String,

@@ -13,7 +13,7 @@ on_each_store!(
     the_body_gets_only_the_distinct_missing_ids,
     the_body_does_not_run_when_nothing_is_missing,
     a_list_comes_back_in_the_order_of_the_ids,
-    an_id_that_was_not_asked_for_is_dropped,
+    an_id_that_was_not_asked_for_is_returned_and_nothing_is_stored,
     a_failure_stores_nothing_and_frees_every_id,
     each_id_has_its_own_tags,
     rules_apply_to_each_value,
@@ -97,7 +97,7 @@ async fn a_list_comes_back_in_the_order_of_the_ids(site: Site) {
     assert_eq!(found, [5, 2, 1].map(|id| Item { id }));
 }
 
-async fn an_id_that_was_not_asked_for_is_dropped(site: Site) {
+async fn an_id_that_was_not_asked_for_is_returned_and_nothing_is_stored(site: Site) {
     #[cacheable(key = "row:<id>", ttl = "1h", batch(id in ids), cache = caller.cache)]
     async fn generous(caller: Caller, ids: &[u64]) -> Versions {
         Ok(ids.iter().chain(&[2, 3]).map(|id| (*id, 7)).collect())
@@ -105,8 +105,9 @@ async fn an_id_that_was_not_asked_for_is_dropped(site: Site) {
     find(site.far().on_row(2)).await.unwrap();
     assert_eq!(
         generous(site.near(), &[1, 2]).await,
-        versions([(1, 7), (2, 1)])
+        versions([(1, 7), (2, 7), (3, 7)])
     );
+    assert_eq!(site.far().on_row(1).cached().await, None);
     assert_eq!(site.far().on_row(2).cached().await, Some(1));
     assert_eq!(site.far().on_row(3).cached().await, None);
 }
@@ -265,7 +266,9 @@ async fn a_body_can_look_up_its_own_ids(site: Site) {
     #[cacheable(key = "row:<id>", ttl = "1h", batch(id in ids), cache = caller.cache)]
     async fn outer(caller: Caller, ids: &[u64]) -> Versions {
         find(caller.clone().on_row(ids[0])).await?;
-        read_many(caller, &[ids, &[3]].concat()).await
+        let mut rows = read_many(caller, &[ids, &[3]].concat()).await?;
+        rows.remove(&3);
+        Ok(rows)
     }
     assert_eq!(
         outer(site.near(), &[1, 2]).await,

@@ -142,14 +142,21 @@ async fn put_many(caller: Caller, ids: &[u64], written: &[u64]) -> Result<Vec<(u
 
 async fn a_put_stores_each_value_and_returns_what_its_body_did(site: Site) {
     assert_eq!(
-        put_many(site.near(), &[1, 2], &[2, 7, 1]).await,
-        Ok(vec![(2, 2), (7, 2), (1, 2)])
+        put_many(site.near(), &[1, 2], &[2, 1]).await,
+        Ok(vec![(2, 2), (1, 2)])
     );
     assert_eq!(
         read_many(site.far().must_not_load(), &[1, 2]).await,
         versions([(1, 2), (2, 2)])
     );
     site.assert_holds_only(&["row:1", "row:2"]);
+
+    // A row that was not asked for may be one of theirs, respelt.
+    assert_eq!(
+        put_many(site.near(), &[1, 2], &[2, 7, 1]).await,
+        Ok(vec![(2, 3), (7, 2), (1, 3)])
+    );
+    site.assert_holds_only(&[""; 0]);
 }
 
 async fn a_put_evicts_the_ids_without_exactly_one_value(site: Site) {

@@ -12,7 +12,7 @@ on_each_store!(
     groups_come_in_the_order_of_the_ids_and_are_shared_with_single_lookups,
     a_put_stores_groups_and_keeps_its_order,
     differing_rows_are_all_returned_and_not_stored,
-    a_respelt_id_is_returned_and_is_no_absence,
+    every_row_is_returned_and_none_is_stored_if_one_was_not_asked_for,
 );
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -59,12 +59,12 @@ async fn groups_come_in_the_order_of_the_ids_and_are_shared_with_single_lookups(
 async fn a_put_stores_groups_and_keeps_its_order(site: Site) {
     #[cache_put(key = "lines:<id>", ttl = "1h", batch(id in ids, group_by = |line| line.order), cache = caller.cache)]
     async fn rewrite(caller: Caller, ids: &[u64]) -> Vec<Line> {
-        lines([(2, 7), (5, 7), (1, 7), (2, 8)]).into()
+        lines([(2, 7), (1, 7), (2, 8)]).into()
     }
     grouped(site.near(), &[1, 2, 3]).await;
     assert_eq!(
         rewrite(site.far(), &[1, 2, 3]).await,
-        lines([(2, 7), (5, 7), (1, 7), (2, 8)])
+        lines([(2, 7), (1, 7), (2, 8)])
     );
     assert_eq!(
         grouped(site.near(), &[1, 2, 3]).await[..3],
@@ -93,37 +93,55 @@ async fn differing_rows_are_all_returned_and_not_stored(site: Site) {
     assert_eq!(logs.count_on_this_thread(Level::ERROR, "group_by"), 1);
 }
 
-async fn a_respelt_id_is_returned_and_is_no_absence(site: Site) {
+async fn every_row_is_returned_and_none_is_stored_if_one_was_not_asked_for(site: Site) {
+    fn respelt(name: &str) -> String {
+        name.trim().to_lowercase().replace("jose", "josé")
+    }
     #[cacheable(key = "tag:<name>", ttl = "1h", batch(name in names), cache = cache)]
     async fn many(cache: &Cache, names: &[&str]) -> HashMap<String, u32> {
-        let found = names
-            .iter()
-            .filter(|name| **name != "gone")
-            .map(|name| name.trim().to_lowercase());
-        found
-            .chain(["unasked".to_owned()])
-            .map(|name| (name, 1))
-            .collect()
+        let found = names.iter().filter(|name| **name != "gone");
+        found.map(|name| (respelt(name), 1)).collect()
     }
     #[cacheable(key = "tags:<name>", ttl = "1h", batch(name in names, group_by = |row| row.clone()), cache = cache)]
     async fn groups(cache: &Cache, names: &[&str]) -> Vec<String> {
-        names.iter().map(|name| name.to_lowercase()).collect()
+        names.iter().map(|name| respelt(name)).collect()
     }
     let (logs, cache) = (Logs::capture(), site.near().cache);
     for _ in 0..2 {
         let found = many(&cache, &["Rust ", "go", "gone"]).await;
         assert_eq!(found, [("rust".into(), 1), ("go".into(), 1)].into());
-        assert_eq!(groups(&cache, &["Rust", "go"]).await, ["go", "rust"]);
+        assert_eq!(groups(&cache, &["jose", "go"]).await, ["go", "josé"]);
     }
     cache.flush().await.unwrap();
-    site.assert_holds_only(&["tag:go", "tags:go"]);
-    assert_eq!(
-        (
-            cache.stats().hits,
-            logs.count_on_this_thread(Level::WARN, "respelt")
-        ),
-        (2, 2)
-    );
+    site.assert_holds_only(&[""; 0]);
+    assert_eq!(cache.stats().hits, 0);
+    assert_eq!(logs.count_on_this_thread(Level::WARN, "not given"), 2);
+}
+
+#[tokio::test]
+async fn a_row_that_is_cached_and_given_again_is_returned_once() {
+    #[cacheable(key = "line:<id>", ttl = 60, batch(id in ids, by = |line| line.order), skip(item))]
+    async fn up_to_the_last(ids: &[u64], item: u64) -> Vec<Line> {
+        let orders = 1..=ids[ids.len() - 1];
+        orders.map(|order| Line { order, item }).collect()
+    }
+    let cache = Cache::memory();
+    cache.scope(up_to_the_last(&[1], 7)).await;
+    let found = cache.scope(up_to_the_last(&[1, 3], 8)).await;
+    assert_eq!(found, lines([(1, 8), (3, 8), (2, 8)]));
+}
+
+#[tokio::test]
+async fn ids_that_are_spelt_alike_are_two_ids() {
+    #[cacheable(key = "name:<name>", ttl = 60, batch(name in names, by = |row| row.clone()))]
+    async fn read(names: &[&str]) -> Vec<String> {
+        Vec::from_iter(names.contains(&"rust").then(|| "rust".to_owned()))
+    }
+    let cache = Cache::memory();
+    for _ in 0..2 {
+        assert_eq!(cache.scope(read(&["Rust", "rust"])).await, ["rust"]);
+    }
+    assert_eq!((cache.stats().hits, cache.stats().errors), (2, 0));
 }
 
 #[tokio::test]
@@ -185,9 +203,9 @@ async fn no_id_is_stored_whose_rows_may_be_under_another_spelling() {
     let cache = site.near().cache;
     assert_eq!(cache.scope(read(&["Bob"])).await, ["Bob", "bob"]);
     assert_eq!(cache.scope(put(&["Bob"])).await, ["Bob", "bob"]);
-    assert_eq!(cache.scope(read(&["Rust", "rust", "gone"])).await, ["rust"]);
+    assert_eq!(cache.scope(read(&["Rust", "gone"])).await, ["rust"]);
     cache.flush().await.unwrap();
-    site.assert_holds_only(&["name:rust", "name:gone"]);
+    site.assert_holds_only(&[""; 0]);
 }
 
 #[tokio::test]
@@ -205,7 +223,7 @@ async fn rows_that_differ_only_in_order_differ() {
 }
 
 #[tokio::test]
-async fn none_in_place_of_a_collection_is_a_failure_and_is_told() {
+async fn none_in_place_of_a_collection_loses_no_cached_row_and_stores_nothing() {
     #[cacheable(key = "odd:<id>", ttl = 60, batch(id in ids))]
     async fn odd(ids: &[u8]) -> Option<Vec<(u8, bool)>> {
         let rows = Vec::from_iter(ids.iter().filter(|id| *id % 2 == 1).map(|id| (*id, true)));
@@ -214,11 +232,12 @@ async fn none_in_place_of_a_collection_is_a_failure_and_is_told() {
     let (logs, cache) = (Logs::capture(), Cache::memory());
     assert_eq!(cache.scope(odd(&[1])).await, Some(vec![(1, true)]));
     for _ in 0..2 {
-        assert_eq!(cache.scope(odd(&[1, 2])).await, None);
+        assert_eq!(cache.scope(odd(&[1, 2])).await, Some(vec![(1, true)]));
+        assert_eq!(cache.scope(odd(&[2])).await, None);
     }
     assert_eq!(
         logs.count_on_this_thread(Level::ERROR, "empty collection"),
         1
     );
-    assert_eq!(cache.stats().errors, 2);
+    assert_eq!(cache.stats().errors, 4);
 }

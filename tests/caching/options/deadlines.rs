@@ -2,9 +2,11 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cacheable_runtime::{Cache, Policy, cacheable};
+use cacheable_runtime::{Cache, Policy, cacheable, key};
 use test_harness::{Caller, Failed, HOUR, Site};
+use test_support::Logs;
 use tokio::time::sleep;
+use tracing::Level;
 
 #[cacheable(key = "row:<caller.id>", ttl = deadline, jitter = 0, null_ttl = HOUR, local = true, cache = caller.cache)]
 async fn find(caller: Caller, deadline: SystemTime, _exists: bool) -> Result<Option<u64>, Failed> {
@@ -119,4 +121,57 @@ async fn a_closure_takes_it_from_the_value() {
     sleep_past(soon).await;
     assert_eq!(token(&cache, soon + HOUR).await, soon + HOUR);
     assert_eq!(token(&cache, soon).await, soon + HOUR);
+}
+
+#[tokio::test]
+async fn a_unix_time_that_is_given_as_a_duration_stores_nothing() {
+    #[cacheable(key = "by-value:<exp>", ttl = |exp| *exp)]
+    async fn by_value(exp: u64) -> u64 {
+        exp
+    }
+    #[cacheable(key = "absent:<exp>", ttl = exp, null_ttl = 60)]
+    async fn absent(exp: u64) -> Option<u64> {
+        None
+    }
+    let (logs, cache) = (Logs::capture(), Cache::memory());
+    let now = UNIX_EPOCH.elapsed().unwrap();
+    for exp in [
+        now.as_secs() + 3600,
+        now.as_secs() - 3600,
+        now.as_millis() as u64,
+    ] {
+        for _ in 0..2 {
+            assert_eq!(cache.scope(by_value(exp)).await, exp);
+            assert_eq!(cache.scope(absent(exp)).await, None);
+        }
+    }
+    let by_hand = cache.try_put(key!("by-hand"), &1, Policy::ttl(now)).await;
+    assert!(by_hand.unwrap_err().to_string().contains("SystemTime"));
+    assert_eq!((cache.stats().hits, cache.stats().errors), (0, 13));
+    assert_eq!(logs.count_on_this_thread(Level::ERROR, "SystemTime"), 3);
+}
+
+#[tokio::test]
+async fn a_duration_that_means_for_ever_is_no_unix_time() {
+    #[cacheable(key = "computed:<ttl>", ttl = ttl)]
+    async fn computed(ttl: u64) {}
+    #[cacheable(key = "literal", ttl = "60years")]
+    async fn literal() {}
+
+    let (cache, year) = (Cache::memory(), 365 * 24 * 3600);
+    let ttls = [
+        10 * year,
+        50 * year,
+        100 * year,
+        i32::MAX as u64,
+        u32::MAX.into(),
+        u64::MAX,
+    ];
+    for _ in 0..2 {
+        for ttl in ttls {
+            cache.scope(computed(ttl)).await;
+        }
+        cache.scope(literal()).await;
+    }
+    assert_eq!(cache.stats().hits, 7);
 }

@@ -44,7 +44,7 @@ pub async fn copy(caller: Caller) {
 
 async fn a_hit_decodes_nothing(site: Site) {
     thread_local!(static DECODES: Cell<usize> = const { Cell::new(0) });
-    #[derive(Clone, Serialize)]
+    #[derive(Clone, PartialEq, Serialize)]
     struct Counted;
     impl<'de> Deserialize<'de> for Counted {
         fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {

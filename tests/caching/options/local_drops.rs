@@ -14,7 +14,7 @@ use super::local::is_local_hit;
 static DROPS: Mutex<Vec<(u64, Option<String>)>> = Mutex::new(Vec::new());
 
 /// Only the cache's own copy of a value is ever dropped, since the tests forget the rest.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 struct Row {
     id: u64,
     version: u64,

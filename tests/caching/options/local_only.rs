@@ -1,6 +1,7 @@
 //! `local = "only"`.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cacheable_runtime::{Cache, cacheable, key};
@@ -248,4 +249,33 @@ async fn evictions_of_other_keys_leave_a_tagged_value_alone() {
         .evict_all((0..100_000).map(|id| key!("other:<id>")))
         .await;
     assert_eq!(pattern(caller.must_not_load()).await, Ok(Pattern(1)));
+}
+
+#[tokio::test]
+async fn an_error_behind_a_type_parameter_is_not_kept() {
+    #[cacheable(key = "memo:<_name>", ttl = 300, local = "only")]
+    async fn memo<T: Clone + Send + Sync + 'static>(
+        _name: &str,
+        load: impl Future<Output = T>,
+    ) -> T {
+        load.await
+    }
+    async fn last<T: Clone + Send + Sync + 'static>(outcomes: [T; 3]) -> T {
+        let (cache, mut last) = (Cache::memory(), None);
+        for outcome in outcomes {
+            last = Some(cache.scope(memo("rate", async { outcome })).await);
+        }
+        last.unwrap()
+    }
+    assert_eq!(last([Err("503"), Ok(1), Ok(2)]).await, Ok(1));
+    // This `Result` has no room for a tag of its own.
+    let text = |text: &str| Ok(text.to_owned());
+    assert_eq!(last([Err(()), text("a"), text("b")]).await, text("a"));
+    // Deeper down an `Err` cannot be told from an `Ok`, so neither is kept.
+    let outcomes = [Err("503"), Ok(1), Ok(2)];
+    assert_eq!(last(outcomes.map(Some)).await, Some(Ok(2)));
+    assert_eq!(last(outcomes.map(Ok::<_, ()>)).await, Ok(Ok(2)));
+    assert_eq!(*last(outcomes.map(Arc::new)).await, Ok(2));
+    // A list of outcomes is a value.
+    assert_eq!(last(outcomes.map(|one| vec![one])).await, [Err("503")]);
 }

@@ -117,13 +117,13 @@ async fn local_copies_are_verified_too(site: Site) {
 
 #[tokio::test]
 async fn a_key_that_cannot_tell_two_calls_apart_is_found_and_no_value_is_logged() {
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct Greeting {
         id: u64,
         lines: Vec<Line>,
     }
 
-    #[derive(Serialize, Deserialize)]
+    #[derive(PartialEq, Serialize, Deserialize)]
     struct Line {
         text: String,
     }
@@ -202,14 +202,15 @@ async fn a_write_that_is_undone_is_no_mismatch() {
 
 /// Whether a cached `old` is a mismatch for a body that gives `new`.
 async fn differ<T: Serialize + DeserializeOwned>(old: T, new: T) -> bool {
+    /// Lossy, so that only what is serialized decides.
+    #[cacheable(key = "value", ttl = "1h", lossy = true, skip(value))]
+    async fn read<T: Serialize + DeserializeOwned>(value: T) -> T {
+        value
+    }
+
     let cache = memory();
     for value in [old, new] {
-        cache
-            .get_or_load(key!("value"), Policy::ttl(HOUR), async || {
-                Ok::<_, Failed>(value)
-            })
-            .await
-            .unwrap();
+        cache.scope(read(value)).await;
     }
     let (verified, mismatches) = findings(&cache).await;
     assert_eq!(verified, 1);
@@ -235,6 +236,12 @@ async fn a_value_that_serializes_differently_each_time_is_no_mismatch() {
     #[derive(Deserialize)]
     struct Salted(#[expect(dead_code)] u64);
 
+    impl PartialEq for Salted {
+        fn eq(&self, _: &Self) -> bool {
+            true
+        }
+    }
+
     impl Serialize for Salted {
         fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
             serializer.serialize_u64(fastrand::u64(..))
@@ -250,7 +257,7 @@ async fn a_value_that_serializes_differently_each_time_is_no_mismatch() {
             .await
             .unwrap();
     }
-    assert_eq!((cache.stats().hits, findings(&cache).await), (1, (0, 0)));
+    assert_eq!((cache.stats().hits, findings(&cache).await), (1, (1, 0)));
 }
 
 #[tokio::test(start_paused = true)]

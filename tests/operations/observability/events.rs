@@ -174,13 +174,13 @@ async fn an_undelivered_eviction_is_given_as_the_reason() {
 const SECRET: &str = "hunter2";
 
 /// serde's own error for it quotes the text that it could not read.
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 #[serde(rename_all(serialize = "lowercase"))]
 enum Unreadable {
     Hunter2,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 struct Unwritable;
 
 impl Serialize for Unwritable {
@@ -192,7 +192,7 @@ impl Serialize for Unwritable {
 #[tokio::test]
 async fn no_event_at_any_level_shows_a_value() {
     #[cacheable(key = "vault:<id>", ttl = 300)]
-    async fn read<T: Serialize + DeserializeOwned>(
+    async fn read<T: PartialEq + Serialize + DeserializeOwned>(
         id: u8,
         result: Result<T, &str>,
     ) -> Result<T, &str> {

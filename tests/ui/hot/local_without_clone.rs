@@ -1,6 +1,6 @@
 use cacheable_runtime::cacheable;
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(PartialEq, serde::Serialize, serde::Deserialize)]
 struct User(u64);
 
 #[cacheable(key = "user:<id>", ttl = 60, local = true)]

@@ -48,10 +48,7 @@ where
         answers: &mut Self::AnswerList,
         _: AreSame<'_, Vec<Row>>,
     ) -> Result<(), R> {
-        for (&at, rows) in positions
-            .iter()
-            .zip(self.batch.sort_rows(result, positions)?)
-        {
+        for (at, rows) in self.batch.sort_rows(result, positions)? {
             answers[at] = Some(rows.into_vec());
         }
         Ok(())

@@ -5,7 +5,6 @@ use std::hash::Hash;
 use foldhash::{HashMap, HashSet, HashSetExt};
 use smallvec::SmallVec;
 
-use super::ids::loose_hash;
 use super::rows::Rows;
 use crate::call::context::Handle;
 use crate::call::layout::{Answer, Answers, AreSame, Flaw, Layout};
@@ -15,23 +14,22 @@ use crate::entry::Absence;
 use crate::key::Key;
 use crate::policy::Policy;
 
+/// The rows of some ids, each with the position of its id.
+type SortedRows<Row> = Vec<(usize, SmallVec<[Row; 1]>)>;
+
 pub struct Batch<'a, R, C, Id, RowId, Row> {
     rows: Rows<'a, R, C, RowId, Row>,
     /// Distinct, in the order in which they were first asked for.
     ids: Vec<Id>,
     to_row_id: fn(&Id) -> RowId,
-    /// The ids that a put's body returned although they were not among those, and so have no key.
+    /// The ids that a put's body returned although they are not among those, and so have no key.
     extra_ids: Vec<RowId>,
-    /// Whether a put's body returned `None` in place of a collection.
-    returned_none: bool,
-    /// Whether a reader's body did.
-    loaded_none: bool,
+    /// A reader's rows for such ids. They come last in its result.
+    extra_rows: Vec<(RowId, Row)>,
     /// By position, the rows after the first of each id whose rows differ.
     further_rows: HashMap<usize, SmallVec<[Row; 1]>>,
-    /// The positions of the ids whose rows, or some of them, may have been returned under another spelling.
-    respelt: HashSet<usize>,
-    /// The rows whose ids differ from a given one only in case or spaces. They have no key, but reach the caller.
-    respelt_rows: Vec<(RowId, Row)>,
+    /// Why nothing that the body returned may be stored.
+    flaw: Option<Flaw>,
 }
 
 impl<'a, R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row>
@@ -44,11 +42,9 @@ impl<'a, R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row>
             ids: ids.iter().filter(|id| seen.insert(*id)).cloned().collect(),
             to_row_id,
             extra_ids: Vec::new(),
-            returned_none: false,
-            loaded_none: false,
+            extra_rows: Vec::new(),
             further_rows: HashMap::default(),
-            respelt: HashSet::default(),
-            respelt_rows: Vec::new(),
+            flaw: None,
         }
     }
 
@@ -65,71 +61,44 @@ impl<'a, R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row>
         }
     }
 
-    /// The rows that a reader's body has returned for each of `positions`.
-    pub(super) fn sort_rows(
-        &mut self,
-        result: R,
-        positions: &[usize],
-    ) -> Result<Vec<SmallVec<[Row; 1]>>, R> {
+    /// The rows that a reader's body has returned for each of `asked`, and for any other id of the call.
+    pub(super) fn sort_rows(&mut self, result: R, asked: &[usize]) -> Result<SortedRows<Row>, R> {
         let Some(collection) = (self.rows.kind.split)(result)? else {
-            self.loaded_none = true;
-            return Err(self.rows.kind.join(None));
+            self.flaw = Some(Flaw::NoCollection);
+            return Ok(Vec::new());
         };
-        let places = HashMap::from_iter(positions.iter().map(|&at| self.row_id(at)).zip(0..));
-        let (mut sorted, mut unasked) = (
-            Vec::from_iter(positions.iter().map(|_| SmallVec::new())),
-            Vec::new(),
-        );
+        let places = HashMap::from_iter(asked.iter().map(|&at| self.row_id(at)).zip(0..));
+        let mut sorted = Vec::from_iter(asked.iter().map(|&at| (at, SmallVec::new())));
+        let mut unasked = Vec::new();
         for (id, row) in (self.rows.unpack)(collection) {
             match places.get(&id) {
-                Some::<&usize>(&place) => sorted[place].push(row),
+                Some::<&usize>(&place) => sorted[place].1.push(row),
                 None => unasked.push((id, row)),
             }
         }
-        let has_rows = |has| {
-            positions
-                .iter()
-                .zip(&sorted)
-                .filter(move |(_, rows)| rows.is_empty() != has)
-                .map(|(at, _)| *at)
-        };
-        // Converting two ids to one respells them too.
-        if !unasked.is_empty() || places.len() < positions.len() {
-            self.respelt = has_rows(false).collect();
-            self.take_respelt_rows(positions, unasked);
-        } else if has_rows(false).next().is_some() {
-            // One row may answer two spellings that were both asked for.
-            self.respelt = self.spelt_like(
-                has_rows(false),
-                has_rows(true)
-                    .map(|at| loose_hash(&self.row_id(at)))
-                    .collect(),
-            );
+        // If two ids convert to one, their rows cannot be told apart either.
+        if !unasked.is_empty() || places.len() < asked.len() {
+            self.flaw = Some(Flaw::UnaskedRow);
+            sorted.extend(self.sort_unasked(unasked));
         }
         Ok(sorted)
     }
 
-    fn take_respelt_rows(&mut self, positions: &[usize], mut unasked: Vec<(RowId, Row)>) {
-        let spellings = unasked.iter().map(|(id, _)| loose_hash(id)).collect();
-        self.respelt
-            .extend(self.spelt_like(positions.iter().copied(), spellings));
-        let given = HashSet::from_iter(positions.iter().map(|&at| loose_hash(&self.row_id(at))));
-        let asked = HashSet::from_iter(self.ids.iter().map(self.to_row_id));
-        unasked.retain(|(id, _)| given.contains(&loose_hash(id)) && !asked.contains(id));
-        self.respelt_rows = unasked;
+    /// The rows of an id that had a cached answer replace that, or the caller would get both.
+    fn sort_unasked(&mut self, unasked: Vec<(RowId, Row)>) -> SortedRows<Row> {
+        let positions = self.positions();
+        let mut sorted = HashMap::<usize, SmallVec<_>>::default();
+        for (id, row) in unasked {
+            match positions.get(&id) {
+                Some(&at) => sorted.entry(at).or_default().push(row),
+                None => self.extra_rows.push((id, row)),
+            }
+        }
+        sorted.into_iter().collect()
     }
 
-    /// Those of `positions` whose ids have one of these loose hashes.
-    fn spelt_like(
-        &self,
-        positions: impl Iterator<Item = usize>,
-        spellings: HashSet<u64>,
-    ) -> HashSet<usize> {
-        positions
-            .filter(|&at| {
-                !spellings.is_empty() && spellings.contains(&loose_hash(&self.row_id(at)))
-            })
-            .collect()
+    fn positions(&self) -> HashMap<RowId, usize> {
+        self.ids.iter().map(self.to_row_id).zip(0..).collect()
     }
 
     pub(super) fn no_answers<T>(&self) -> Vec<Answer<T>> {
@@ -171,7 +140,7 @@ impl<R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row> Layout<R, Row>
         answers: &mut Self::AnswerList,
         are_same: AreSame<'_, Row>,
     ) -> Result<(), R> {
-        for (&at, mut rows) in positions.iter().zip(self.sort_rows(result, positions)?) {
+        for (at, mut rows) in self.sort_rows(result, positions)? {
             answers[at] = (!rows.is_empty()).then(|| rows.remove(0));
             if answers[at]
                 .as_ref()
@@ -184,23 +153,17 @@ impl<R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row> Layout<R, Row>
     }
 
     fn flaw(&self, at: usize) -> Option<Flaw> {
-        if self.loaded_none {
-            return Some(Flaw::NoCollection);
-        }
-        if self.respelt.contains(&at) {
-            return Some(Flaw::Respelt);
-        }
-        self.further_rows
-            .contains_key(&at)
-            .then_some(Flaw::SeveralRows)
+        let has_several_rows = self.further_rows.contains_key(&at);
+        self.flaw.or(has_several_rows.then_some(Flaw::SeveralRows))
     }
 
     fn split_written(&mut self, result: R) -> Result<Answers<Row>, R> {
         let collection = (self.rows.kind.split)(result)?;
-        self.returned_none = collection.is_none();
-        let positions = HashMap::from_iter(self.ids.iter().map(self.to_row_id).zip(0..));
+        self.flaw = collection.is_none().then_some(Flaw::NoCollection);
+        let positions = self.positions();
         let answer = |(id, row)| {
             let position = positions.get(&id).copied().unwrap_or_else(|| {
+                self.flaw = Some(Flaw::UnaskedRow);
                 self.extra_ids.push(id);
                 self.ids.len() + self.extra_ids.len() - 1
             });
@@ -211,10 +174,6 @@ impl<R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row> Layout<R, Row>
             .flat_map(&self.rows.unpack)
             .map(answer)
             .collect();
-        self.respelt = self.spelt_like(
-            0..self.ids.len(),
-            self.extra_ids.iter().map(loose_hash).collect(),
-        );
         Ok(answers)
     }
 
@@ -229,9 +188,10 @@ impl<R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row> Layout<R, Row>
                     .map(|row| (self.row_id(at), row)),
             );
         }
-        pairs.append(&mut self.respelt_rows);
+        pairs.append(&mut self.extra_rows);
+        let is_none = self.flaw == Some(Flaw::NoCollection) && pairs.is_empty();
         self.rows
             .kind
-            .join((!self.returned_none).then(|| (self.rows.pack)(pairs)))
+            .join((!is_none).then(|| (self.rows.pack)(pairs)))
     }
 }

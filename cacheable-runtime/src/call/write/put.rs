@@ -16,6 +16,7 @@ use crate::call::target::{Queries, Target};
 use crate::engine::{
     CommitStatus, Draft, Engine, EvictionTarget, Holdings, Lease, Outcome, Query, Reach,
 };
+use crate::entry::Traits;
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 use crate::list::PerKey;
@@ -43,12 +44,12 @@ pub fn put_by_result<R, T, F: Future<Output = R>>(
     Box::pin(around_body(target, Some(key), rules, body))
 }
 
-pub(crate) fn put_value<T: Value>(
+pub(crate) fn put_value<T: Value + PartialEq>(
     target: Target,
     value: &T,
 ) -> impl Future<Output = Result<(), Error>> + Send + use<T> {
     let Target { cache, queries, .. } = target;
-    let rules = Rules::new(Single::new(ReturnKind::<T, T>::plain()));
+    let rules = Rules::new(Single::new(ReturnKind::<T, T>::plain())).traits(Traits::by_equality);
     let draft = |engine: Active| {
         (
             draft::of_value(&engine, &queries[0], &mut rules.candidate(value)),

@@ -174,8 +174,8 @@ async fn the_service_answers_while_redis_is_down() {
 }
 
 #[tokio::test]
-async fn with_no_settings_it_runs_on_sqlite_and_the_embedded_store() {
-    let service = Instance::start(&[]).await;
+async fn it_runs_on_sqlite_and_the_embedded_store() {
+    let service = Instance::start(&[("CACHEABLE_URL", "memory://")]).await;
     assert_eq!(service.name(1).await, None);
     assert_eq!(
         [service.create("Ada").await, service.create("Grace").await],
