@@ -2,12 +2,11 @@
 
 use proc_macro2::{TokenStream, TokenTree};
 use quote::ToTokens;
-use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
 use syn::{Expr, Ident, Lit, LitStr, Path, Result, Token};
 
 use crate::syntax::{bare_expr, literal, refuse, same_name};
-use crate::template::Template;
+use crate::template::{Template, variable};
 
 pub enum Key {
     Template(Template),
@@ -24,6 +23,13 @@ impl Key {
                 "expected one template, such as \"user:<id>\", or an expression that gives a `Key`",
             ),
             _ => Ok(Self::Expr(Box::new(expr.clone()))),
+        }
+    }
+
+    pub fn template(&self) -> Option<&Template> {
+        match self {
+            Self::Template(template) => Some(template),
+            Self::Expr(_) => None,
         }
     }
 
@@ -57,9 +63,9 @@ impl ToTokens for Key {
 }
 
 fn variables(template: &Template) -> Vec<Ident> {
-    let placeholders = template.placeholders();
-    placeholders
-        .map(|placeholder| placeholder.variable.clone())
+    template
+        .places()
+        .map(|place| place.variable.clone())
         .collect()
 }
 
@@ -96,19 +102,22 @@ fn is_formatted(tokens: TokenStream, variable: &Ident, is_in_macro: bool) -> boo
         match token {
             TokenTree::Group(group) => is_formatted(group.stream(), variable, follows_bang),
             TokenTree::Literal(literal) if is_in_macro => match Lit::new(literal) {
-                Lit::Str(text) => {
-                    let text = text.value().replace("{{", "");
-                    let mut captured = text
-                        .split('{')
-                        .skip(1)
-                        .filter_map(|rest| rest.split([':', '}']).next());
-                    captured.any(|name| variable.unraw() == name.trim())
-                }
+                Lit::Str(text) => captured(&text).iter().any(|name| same_name(name, variable)),
                 _ => false,
             },
             _ => false,
         }
     })
+}
+
+/// The names in braces, which `format!` would take for variables.
+pub fn captured(text: &LitStr) -> Vec<Ident> {
+    let unescaped = text.value().replace("{{", "");
+    let after_braces = unescaped.split('{').skip(1);
+    after_braces
+        .filter_map(|rest| rest.split([':', '}']).next())
+        .filter_map(|name| variable(name.trim(), text.span()))
+        .collect()
 }
 
 /// The input of `key!`: `$crate, "user:<id>"`.

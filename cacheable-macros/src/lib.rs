@@ -2,14 +2,16 @@
 //!
 //! All three share one pipeline. `options` parses the attribute and `function` the item below it,
 //! `validate` checks the one against the other, and `expand`, which cannot fail, writes the new body.
+//! `inputs` finds what the old body depends on besides its key, for `expand` to check or to record.
 
 mod attribute;
 mod expand;
 mod function;
+mod inputs;
 mod key;
-mod left_out;
 mod mockall;
 mod options;
+mod place;
 mod syntax;
 mod template;
 mod validate;

@@ -54,6 +54,14 @@ pub fn bare_type(ty: &Type) -> &Type {
     }
 }
 
+/// The `T` of `&T` and `&mut &T`.
+pub fn referent(ty: &Type) -> &Type {
+    match bare_type(ty) {
+        Type::Reference(reference) => referent(&reference.elem),
+        other => other,
+    }
+}
+
 pub fn literal(expr: &Expr) -> Option<&Lit> {
     match bare_expr(expr) {
         Expr::Lit(expr) => Some(&expr.lit),

@@ -3,6 +3,8 @@
 use proc_macro2::Span;
 use syn::{Ident, Index, LitStr, Member};
 
+use crate::place::Place;
+
 pub struct Template {
     pub source: LitStr,
     pub parts: Vec<Part>,
@@ -15,8 +17,7 @@ pub enum Part {
 
 /// `<variable.field.field:hash>`. Its identifiers have the span of the template.
 pub struct Placeholder {
-    pub variable: Ident,
-    pub fields: Vec<Member>,
+    pub place: Place,
     pub hashed: bool,
 }
 
@@ -34,9 +35,10 @@ impl Template {
         }
     }
 
-    pub fn placeholders(&self) -> impl Iterator<Item = &Placeholder> {
+    /// What each placeholder names, in order.
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
         self.parts.iter().filter_map(|part| match part {
-            Part::Placeholder(placeholder) => Some(placeholder),
+            Part::Placeholder(placeholder) => Some(&placeholder.place),
             Part::Text(_) => None,
         })
     }
@@ -140,21 +142,24 @@ fn placeholder(inside: &str, span: Span) -> Result<Placeholder, Complaint> {
         }
     };
     let mut names = path.split('.').map(str::trim);
-    let variable = names.next().and_then(|name| match name {
-        "self" => Some(Ident::new(name, span)),
-        _ => identifier(name, span),
-    });
+    let variable = names.next().and_then(|name| variable(name, span));
     let fields = names.map(|name| member(name, span)).collect();
     match (variable, fields) {
         (Some(variable), Some(fields)) => Ok(Placeholder {
-            variable,
-            fields,
+            place: Place { variable, fields },
             hashed,
         }),
         _ => Err(format!(
             "`<{inside}>` is not a name or a field, like `<id>` or `<query.page>`; \
              to compute a key, pass an expression that gives a `Key`: `key = user_key(id)`"
         )),
+    }
+}
+
+pub fn variable(name: &str, span: Span) -> Option<Ident> {
+    match name {
+        "self" => Some(Ident::new(name, span)),
+        _ => identifier(name, span),
     }
 }
 

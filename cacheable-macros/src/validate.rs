@@ -167,8 +167,8 @@ fn check_placeholders(options: &Options, template: &Template, function: &Functio
         known.push("result".into());
     }
     let mut used = template
-        .placeholders()
-        .map(|placeholder| placeholder.variable.unraw().to_string());
+        .places()
+        .map(|place| place.variable.unraw().to_string());
     match used.find(|name| !known.contains(name)) {
         Some(unknown) => refuse(&template.source, not_an_argument(&unknown, &known)),
         None => Ok(()),
@@ -196,12 +196,23 @@ fn check_spring_placeholders(template: &Template, function: &Function) -> Result
 }
 
 fn check_skipped(options: &Options, function: &Function) -> Result<()> {
-    for name in &options.skip {
-        check_argument(name, function)?;
-        if options.key().is_some_and(|key| key.uses(name)) {
+    let generics = function.generics();
+    let types = generics.type_params().map(|parameter| &parameter.ident);
+    let parameters =
+        Vec::from_iter(types.chain(generics.const_params().map(|parameter| &parameter.ident)));
+    for place in &options.skip {
+        let name = &place.variable;
+        if name != "Self" && !parameters.contains(&name) {
+            check_argument(name, function)?;
+        }
+        if let Some(Key::Template(template)) = options.key()
+            && template.places().any(|keyed| *keyed == *place)
+        {
             return refuse(
-                name,
-                format!("`{name}` is in the key, so it is not skipped: remove it from one of them"),
+                place,
+                format!(
+                    "`{place}` is in the key, so it is not skipped: remove it from one of them"
+                ),
             );
         }
     }

@@ -63,6 +63,7 @@ mod inspection;
 mod key;
 mod list;
 mod local;
+mod origin;
 mod policy;
 mod probe;
 mod report;
@@ -124,11 +125,13 @@ pub mod __private {
     pub use crate::call::batch::layout::Batch;
     pub use crate::call::batch::rows::{pairs, rows_by};
     pub use crate::call::convert::{
-        duration, jitter_share, literal_ttl, local_only, max_loads, ttl, ttl_by_value,
+        duration, jitter_share, literal_ttl, local_only, max_loads, origin, ttl, ttl_by_value,
+        with_origin,
     };
     pub use crate::call::error_holding::CannotHold;
     pub use crate::call::keys::{into_keys, to_key, to_keys};
     pub use crate::call::layout::Single;
+    pub use crate::call::nature::{Data, Handle, MayBeLeftOut, Receiver};
     pub use crate::call::read::{read, spawn};
     pub use crate::call::returns::ReturnKind;
     pub use crate::call::rules::Rules;
@@ -137,6 +140,7 @@ pub mod __private {
     pub use crate::call::write::put::{put, put_by_result};
     pub use crate::entry::Traits;
     pub use crate::key::KeyWriter;
+    pub use crate::origin::{Function, Origin, Question};
     pub use crate::policy::Codec;
     pub use crate::probe::Probe;
     pub use crate::{__bincode as bincode, __json as json};
@@ -144,7 +148,10 @@ pub mod __private {
     pub mod probes {
         pub use crate::call::batch::ids::{BorrowedId as _, OtherId as _, SameId as _};
         pub use crate::call::error_holding::{OtherResult as _, SendResult as _};
-        pub use crate::call::left_out::{Data as _, Resource as _};
+        pub use crate::call::nature::{
+            FieldDigest as _, IsData as _, IsHandle as _, IsHashable as _, IsOpaque as _,
+            Nature as _, PlaceholderDigest as _,
+        };
         pub use crate::call::returns::{
             Fallible as _, FallibleOptional as _, Optional as _, Plain as _,
         };
@@ -152,6 +159,7 @@ pub mod __private {
             HasDebug as _, HasEq as _, LacksDebug as _, LacksEq as _, NeedsEq as _,
             NoComplaint as _,
         };
+        pub use crate::key::AsDigits as _;
     }
 
     #[cfg(feature = "bincode")]

@@ -20,6 +20,7 @@ use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use quick_cache::unsync::Cache;
 use quick_cache::{Lifecycle, Weighter};
+use smallvec::SmallVec;
 use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -27,6 +28,7 @@ use crate::background;
 use crate::clock::Instant;
 use crate::entry::{AnyValue, Entry, Part};
 use crate::key::Key;
+use crate::origin::Fact;
 use crate::store::Name;
 
 /// Keys share this many stamps, and so do tags, so that memory does not grow with evictions. When two
@@ -37,7 +39,7 @@ const STRIPES: usize = 1 << 14;
 const SHARDS: usize = 16;
 
 /// What a copy costs besides its value and names: table slots, their slack, and allocations.
-const OVERHEAD: usize = 320;
+const OVERHEAD: usize = 352;
 
 /// A moment just before a lookup or a load.
 #[derive(Clone, Copy)]
@@ -99,6 +101,8 @@ pub(crate) struct LocalCopy {
     pub(crate) version: u32,
     pub(crate) is_absence: bool,
     pub(crate) is_tracked: bool,
+    /// Most have one, which says whose entry it is.
+    pub(crate) facts: SmallVec<[Fact; 1]>,
     changes: u64,
     made: Nanos,
     fresh_until: Nanos,
@@ -251,13 +255,19 @@ impl Copies {
                 .map(|(tag, _)| size_of::<SmolStr>() + tag.len()),
             stripes_of(entry),
         );
-        let weight =
-            OVERHEAD + footprint + key.text().len() + names.sum::<usize>() + size_of_val(&*stripes);
+        let facts = SmallVec::from_iter(entry.facts());
+        let weight = OVERHEAD
+            + size_of_val(&*facts)
+            + footprint
+            + key.text().len()
+            + names.sum::<usize>()
+            + size_of_val(&*stripes);
         let copy = LocalCopy {
             value,
             version: entry.version(),
             is_absence: entry.is_absence(),
             is_tracked: entry.is_tracked(),
+            facts,
             changes: permit.changes,
             made: self.nanos(Instant::now()),
             fresh_until: self.nanos(permit.fresh_until),

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::key::{IntoKey, Key};
+use crate::origin::Origin;
 
 /// Longer than any process lives, and short enough for every clock's arithmetic.
 pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
@@ -40,6 +41,7 @@ pub struct Policy {
     pub(crate) max_loads: Option<NonZeroU32>,
     /// A static of the annotated function's own, if there is one.
     pub(crate) function: Option<&'static u8>,
+    pub(crate) origin: Origin,
 }
 
 /// How a value becomes bytes.
@@ -192,6 +194,7 @@ impl Policy {
             is_refresh: false,
             max_loads: None,
             function: None,
+            origin: Origin::default(),
         }
     }
 

@@ -8,6 +8,7 @@ use quick_cache::unsync::Cache;
 
 use crate::error::Error;
 use crate::key::Key;
+use crate::origin::Subject;
 use crate::stats::{Counters, Event};
 
 /// A deploy that changes a type replaces each entry once. This many times is no such thing.
@@ -36,6 +37,9 @@ pub(crate) enum Problem {
     UnaskedRow,
     NoCollection,
     TwoTypes,
+    /// Callers that differ in this meet under one key.
+    OtherOrigin(Subject),
+    OtherNamespace,
     /// An entry cannot be read, for this cause.
     Unreadable(&'static str),
     Unencryptable,
@@ -70,6 +74,8 @@ impl Reporter {
         match problem {
             _ if !is_first => tracing::debug!(%key, template, "{message}"),
             Problem::Unfit(_)
+            | Problem::OtherOrigin(_)
+            | Problem::OtherNamespace
             | Problem::UnixTime
             | Problem::Unencryptable
             | Problem::Unrenderable
@@ -108,6 +114,14 @@ impl Reporter {
             );
             self.problem(key, Problem::TwoTypes, message);
         }
+    }
+
+    #[cold]
+    pub(crate) fn other_origin(&self, key: &Key, subject: Subject) {
+        let message = format_args!(
+            "miss: unless a deploy has just changed it, callers keep replacing each other's entry, which was stored {subject}"
+        );
+        self.problem(key, Problem::OtherOrigin(subject), message);
     }
 
     pub(crate) fn clash(&self, key: &Key) -> Error {

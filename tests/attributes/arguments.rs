@@ -11,7 +11,7 @@ use crate::checks::{User, check_all, isolated, ran};
 async fn borrowed_and_not_clone() {
     struct Ticket(u64);
 
-    #[cacheable(key = "read:<user.id>", ttl = 60)]
+    #[cacheable(key = "read:<user.id>", ttl = 60, skip(ticket, spent))]
     #[cache_put(key = "put:<user.id>", ttl = 60)]
     #[cache_evict(key = "evict:<user.id>")]
     async fn redeem(user: &User, ticket: Ticket, spent: &mut Vec<Ticket>) -> u64 {

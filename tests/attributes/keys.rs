@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use cacheable_runtime::{Key, cacheable, key};
+use cacheable_runtime::{Cache, Key, cacheable, key};
 use serde::Serialize;
 
 use crate::checks::{isolated, on_redis, ran, runs};
@@ -170,6 +170,22 @@ async fn an_expression_shares_entries_with_a_template() {
         assert_eq!(by_owned(key!("user:<id>")).await, "user 7");
         assert_eq!(by_borrowed(&key!("user:<id>")).await, "user 7");
         assert_eq!(runs(), 1);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reader_writes_an_integer_as_any_other_code_does() {
+    #[cacheable(key = "n:<small>:<large>", ttl = 60)]
+    async fn read(small: i8, large: u128) -> bool {
+        true
+    }
+    isolated(async {
+        for (small, large) in [(i8::MIN, u128::MAX), (0, 0)] {
+            read(small, large).await;
+            let stored = Cache::current().get(key!("n:<small>:<large>")).await;
+            assert_eq!(stored.unwrap(), Some(true));
+        }
     })
     .await;
 }

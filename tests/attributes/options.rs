@@ -161,7 +161,7 @@ async fn not_found_as_a_variant_is_an_absence() {
         }))
     }
 
-    #[cacheable(key = "a:<id>", ttl = 900)]
+    #[cacheable(key = key!("a:<id>"), ttl = 900)]
     async fn optional(id: u64) -> Option<User> {
         ran(Some(User { id }))
     }
@@ -214,12 +214,12 @@ async fn cache_chooses_a_cache_by_value_or_reference() {
         }
     }
 
-    #[cacheable(key = "a", ttl = 60, cache = cache)]
+    #[cacheable(key = key!("a"), ttl = 60, cache = cache)]
     async fn by_reference(cache: &Cache) -> u64 {
         ran(2)
     }
 
-    #[cacheable(key = "a", ttl = 60, cache = Cache::current())]
+    #[cacheable(key = key!("a"), ttl = 60, cache = Cache::current())]
     async fn by_value() -> u64 {
         ran(3)
     }

@@ -27,7 +27,7 @@ impl User {
         ran(self.id)
     }
 
-    #[cacheable(key = "read:<self.id>", ttl = 60)]
+    #[cacheable(key = "read:<self.id>", ttl = 60, skip(self))]
     #[cache_put(key = "put:<self.id>", ttl = 60)]
     #[cache_evict(key = "evict:<self.id>")]
     async fn owned(mut self) -> Self {
@@ -35,7 +35,7 @@ impl User {
         ran(self)
     }
 
-    #[cacheable(key = "read:<self.id>", ttl = 60)]
+    #[cacheable(key = "read:<self.id>", ttl = 60, skip(self))]
     #[cache_put(key = "put:<self.id>", ttl = 60)]
     #[cache_evict(key = "evict:<self.id>")]
     async fn boxed(self: Box<Self>) -> Self {
@@ -109,7 +109,7 @@ async fn a_generic_impl_with_lifetimes() {
     struct Table<'rows, T>(&'rows [T]);
 
     impl<'rows, T: Clone + PartialEq + Serialize + DeserializeOwned> Table<'rows, T> {
-        #[cacheable(key = "read:<index>", ttl = 60)]
+        #[cacheable(key = "read:<index>", ttl = 60, skip(self.0, fallback))]
         #[cache_put(key = "put:<index>", ttl = 60)]
         #[cache_evict(key = "evict:<index>")]
         async fn row_or<'call>(&'call self, index: usize, fallback: &'call T) -> T

@@ -55,32 +55,32 @@ pub async fn read(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], lock = false)]
+#[cacheable(key = key!("row:<id>"), ttl = "1h", tags = [tag(id)], lock = false)]
 pub async fn read_unlocked(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], wait = "2ms")]
+#[cacheable(key = key!("row:<id>"), ttl = "1h", tags = [tag(id)], wait = "2ms")]
 pub async fn read_impatiently(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], local = true)]
+#[cacheable(key = key!("row:<id>"), ttl = "1h", tags = [tag(id)], local = true)]
 pub async fn read_local(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], spawn = true)]
+#[cacheable(key = key!("row:<id>"), ttl = "1h", tags = [tag(id)], spawn = true)]
 pub async fn read_spawned(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = |row| life(row.version), tags = [tag(id)], stale = "1h")]
+#[cacheable(key = key!("row:<id>"), ttl = |row| life(row.version), tags = [tag(id)], stale = "1h")]
 pub async fn read_stale(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
-#[cacheable(key = "row:<id>", ttl = |row| life(row.version), tags = [tag(id)], stale = "1h", spawn = true)]
+#[cacheable(key = key!("row:<id>"), ttl = |row| life(row.version), tags = [tag(id)], stale = "1h", spawn = true)]
 pub async fn read_stale_spawned(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
@@ -101,13 +101,13 @@ pub async fn read_local_batch(db: Db, ids: Vec<usize>) -> Result<Vec<Row>, Faile
     db.select_many(&ids).await
 }
 
-#[cacheable(key = "row:<id>", ttl = |row| life(row.version), tags = [tag(id)], stale = "1h", local = "only")]
+#[cacheable(key = key!("row:<id>"), ttl = |row| life(row.version), tags = [tag(id)], stale = "1h", local = "only")]
 pub async fn read_local_only(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }
 
 /// The row comes with so much padding that it is never stored, and only shared within a process.
-#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], version = 1)]
+#[cacheable(key = key!("row:<id>"), ttl = "1h", tags = [tag(id)], version = 1, skip(db.table))]
 pub async fn read_large(db: Db, id: usize) -> Result<(Row, String), Failed> {
     Ok((db.select(id).await?, " ".repeat(db.table.max_value_size())))
 }
@@ -150,13 +150,13 @@ pub async fn write_in_transaction(db: Db, id: usize) -> Result<Row, Failed> {
 }
 
 /// Three tracked entries around two rows. No write names any of them.
-#[cacheable(key = "page:<id>", ttl = "1h", track = true)]
+#[cacheable(key = key!("page:<id>"), ttl = "1h", track = true)]
 pub async fn read_page(db: Db, id: usize) -> Result<Vec<Row>, Failed> {
     read_section(db, id).await
 }
 
 #[cacheable(
-    key = "page:<id>",
+    key = key!("page:<id>"),
     ttl = "1h",
     track = true,
     local = true,
@@ -186,7 +186,7 @@ pub fn ids_of_page(id: usize) -> [usize; 2] {
     [id, (id + 4) % HOT_ID]
 }
 
-#[cacheable(key = "row:<id>", ttl = "1h", tags = [tag(id)], refresh = true)]
+#[cacheable(key = key!("row:<id>"), ttl = "1h", tags = [tag(id)], refresh = true)]
 pub async fn refresh(db: Db, id: usize) -> Result<Row, Failed> {
     db.select(id).await
 }

@@ -5,6 +5,7 @@ mod changed;
 mod damage;
 mod golden;
 mod hashed;
+mod origin;
 #[cfg(all(feature = "compression", feature = "encryption"))]
 mod packing;
 mod random_attributes;

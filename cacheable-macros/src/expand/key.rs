@@ -7,13 +7,15 @@ use syn::{Ident, Member};
 use super::expansion::Expansion;
 use crate::attribute::Attribute;
 use crate::key::Key;
+use crate::place::Place;
 use crate::syntax::{is_place, same_name};
 use crate::template::{Part, Placeholder, Template};
 
 /// `KeyWriter::new("user:<id>").literal("user:").display(&id).finish()`
 pub fn render(private: &TokenStream, template: &Template) -> TokenStream {
     chain(private, template, |placeholder| {
-        write(placeholder, &placeholder.variable, false)
+        let place = &placeholder.place;
+        write(placeholder, &borrow(place, &place.variable))
     })
 }
 
@@ -30,18 +32,16 @@ fn chain(
     code!(#private::KeyWriter::new(#source) #(#steps)* .finish())
 }
 
-fn write(placeholder: &Placeholder, variable: &Ident, is_evicted: bool) -> TokenStream {
-    let value = {
-        let fields = placeholder.fields.iter().map(generated);
-        code!(at placeholder.variable => &#variable #(.#fields)*)
-    };
-    if placeholder.hashed {
-        code!(at placeholder.variable => .hash(#value))
-    } else if is_evicted {
-        code!(at placeholder.variable => .display_evicted(#value))
-    } else {
-        code!(at placeholder.variable => .display(#value))
+fn write(placeholder: &Placeholder, value: &TokenStream) -> TokenStream {
+    match placeholder.hashed {
+        true => code!(at placeholder.place.variable => .hash(#value)),
+        false => code!(at placeholder.place.variable => .display(#value)),
     }
+}
+
+fn borrow(place: &Place, variable: &Ident) -> TokenStream {
+    let fields = place.fields.iter().map(generated);
+    code!(at place.variable => &#variable #(.#fields)*)
 }
 
 /// Marks a field as generated, or for a misspelt one the compiler would offer to replace the template.
@@ -84,11 +84,23 @@ impl Expansion<'_> {
     }
 
     fn write(&self, placeholder: &Placeholder) -> TokenStream {
-        write(
-            placeholder,
-            &self.resolve(&placeholder.variable),
-            self.is_eviction(),
-        )
+        let (private, place) = (&self.private, &placeholder.place);
+        let value = self.borrow_placeholder(place);
+        match self.options.attribute {
+            Attribute::Cacheable if !placeholder.hashed => {
+                let digits =
+                    code!({ use #private::probes::*; (&&#private::Probe::of(#value)).digits() });
+                code!(at place.variable => .display_read(#value, #digits))
+            }
+            Attribute::Evict if !placeholder.hashed => {
+                code!(at place.variable => .display_evicted(#value))
+            }
+            _ => write(placeholder, &value),
+        }
+    }
+
+    pub(super) fn borrow_placeholder(&self, place: &Place) -> TokenStream {
+        borrow(place, &self.resolve(&place.variable))
     }
 
     fn is_eviction(&self) -> bool {
@@ -109,7 +121,7 @@ impl Expansion<'_> {
             Key::Expr(_) => self.key(key),
             Key::Template(template) => self.render(template, |placeholder| {
                 let step = self.write(placeholder);
-                if same_name(&placeholder.variable, result) {
+                if same_name(&placeholder.place.variable, result) {
                     return step;
                 }
                 let part = format_ident!("__part{}", early.len(), span = Span::mixed_site());

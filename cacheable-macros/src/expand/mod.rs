@@ -8,7 +8,8 @@
 //!     let call = {
 //!         let kind = /* how `Result<User, Error>` holds its value */;
 //!         let key = KeyWriter::new("user:<id>").literal("user:").display(&id).finish();
-//!         let target = Some(Target::new(current(), key, Policy::ttl(300 s)));
+//!         let policy = /* a `ttl` of 300 s, and this function as its origin; `db` must be a handle */;
+//!         let target = Some(Target::new(current(), key, policy));
 //!         let rules = Rules::new(Single::new(kind)).traits(/* whether `User` has `PartialEq` and `Debug` */);
 //!         read(target, rules, CannotHold, move |()| async move { db.user(id).await })
 //!     };
@@ -32,6 +33,8 @@ macro_rules! code {
 
 mod expansion;
 mod key;
+mod left_out;
+mod origin;
 mod policy;
 mod read;
 mod write;

@@ -35,7 +35,8 @@ impl Expansion<'_> {
         let to_row_id = code!(at batch.ids => (&&&__rows.probe(#all)).to_row_id());
         let (id, cache, policy) = (&batch.id, self.cache(), self.policy());
         let key = self.options.key().map(|key| self.key(key));
-        let tagged = self.tagged(code!(::core::clone::Clone::clone(&__policy)));
+        let tagged = self
+            .tagged(self.with_origin_of_id(batch, code!(::core::clone::Clone::clone(&__policy))));
         let target = self.if_enabled(code!({
             let __policy = #policy;
             __batch.target(#cache, |#id| (#key, #tagged))
@@ -92,14 +93,14 @@ impl Expansion<'_> {
                 &FUNCTION
             }));
         }
-        match &options.jitter {
+        self.with_origin(match &options.jitter {
             Some(Jitter::Share(share)) => code!(#private::jitter_share(#policy, #share)),
             Some(Jitter::Time(time)) => {
                 let jitter = self.time(time);
                 code!(#policy.jitter(#jitter))
             }
             None => policy,
-        }
+        })
     }
 
     pub(super) fn tagged(&self, policy: TokenStream) -> TokenStream {

@@ -1,47 +1,19 @@
 //! Code for `#[cacheable]`.
 
 use proc_macro2::TokenStream;
-use syn::ext::IdentExt;
 use syn::{Token, Type};
 
 use super::expansion::Expansion;
 use crate::function::Argument;
-use crate::left_out;
 use crate::options::Batch;
-use crate::syntax::{bare_type, has_impl_trait};
+use crate::syntax::bare_type;
 
 impl Expansion<'_> {
     pub(super) fn cacheable(&self, ids_mut: Option<Token![mut]>) -> TokenStream {
-        let left_out = left_out::arguments(self.options, self.function);
-        let warnings = left_out.iter().map(|argument| {
-            if left_out::looks_like_data(argument) {
-                left_out_warning(argument)
-            } else {
-                self.warning_by_type(argument)
-            }
-        });
-        let call = match &self.options.batch {
+        match &self.options.batch {
             Some(batch) => self.read_batch(batch, ids_mut),
             None => self.read_one(),
-        };
-        code!(#(#warnings)* #call)
-    }
-
-    /// The declared type is asked if it can be: an argument that is borrowed is held twice in the future.
-    fn warning_by_type(&self, Argument { name, ty, cfgs }: &Argument) -> TokenStream {
-        let private = &self.private;
-        let probe = match ty {
-            Some(ty) if has_impl_trait(ty) || matches!(bare_type(ty), Type::FnPtr(_)) => {
-                return TokenStream::new();
-            }
-            Some(ty) => code!(#private::Probe::<#ty>::new()),
-            None => code!(#private::Probe::of(&#name)),
-        };
-        let warning = code!(at name => (&&&&#probe).argument_left_out_of_the_key());
-        code!(#(#cfgs)* {
-            use #private::probes::*;
-            #warning;
-        })
+        }
     }
 
     fn read_one(&self) -> TokenStream {
@@ -103,18 +75,4 @@ fn capture(Argument { name, cfgs, .. }: &Argument) -> TokenStream {
     let is_underscored = name.to_string().starts_with('_');
     let allow = is_underscored.then(|| code!(#[allow(clippy::used_underscore_binding)]));
     code!(#(#cfgs)* #allow let _ = &#name;)
-}
-
-/// Stable Rust lets a macro warn only by using something deprecated.
-fn left_out_warning(Argument { name, cfgs, .. }: &Argument) -> TokenStream {
-    let placeholder = name.unraw();
-    let note = format!(
-        "callers who differ only in `{name}` would share an entry: \
-         put `<{placeholder}>` in the key, or add `skip({name})`"
-    );
-    code!(at name => #(#cfgs)* {
-        #[deprecated(note = #note)]
-        fn argument_left_out_of_the_key() {}
-        argument_left_out_of_the_key();
-    })
 }

@@ -6,11 +6,14 @@ use syn::{Attribute, Ident, Pat, PatIdent, Receiver, ReceiverKind, Type, parse_q
 use crate::syntax::{bare_type, first_type_argument, last_segment};
 
 /// One variable: `Path((org, id)): Path<(u32, u64)>` has two.
+#[derive(Clone)]
 pub struct Argument {
     /// The signature's own token. No other would resolve when `macro_rules!` wrote the function.
     pub name: Ident,
     /// Known where the pattern spells out which part of the parameter's type this is.
     pub ty: Option<Type>,
+    /// Whether it is only a part of its parameter, so that `ty` is a guess.
+    pub is_destructured: bool,
     /// The parameter's `#[cfg]`s, which code that mentions it has to repeat.
     pub cfgs: Vec<Attribute>,
 }
@@ -25,6 +28,7 @@ impl Argument {
         Self {
             name: receiver.self_token.into(),
             ty,
+            is_destructured: false,
             cfgs: cfgs(&receiver.attrs),
         }
     }
@@ -35,6 +39,7 @@ impl Argument {
             .map(|(name, ty)| Self {
                 name,
                 ty: ty.cloned(),
+                is_destructured: !matches!(pattern, Pat::Ident(_)),
                 cfgs: cfgs(attributes),
             })
             .collect()

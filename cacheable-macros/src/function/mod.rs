@@ -7,11 +7,11 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Block, Expr, FnArg, Ident, ItemFn, Local, Pat, Result, ReturnType, Stmt, Token, TraitItemFn,
-    Type,
+    Block, Expr, FnArg, Generics, Ident, ItemFn, Local, Pat, Result, ReturnType, Stmt, Token,
+    TraitItemFn, Type,
 };
 
-pub use self::argument::Argument;
+pub use self::argument::{Argument, each_binding};
 use crate::attribute::Attribute;
 use crate::syntax::{refuse, same_name};
 
@@ -85,6 +85,10 @@ impl Function {
             .find(|argument| same_name(&argument.name, name))
     }
 
+    pub fn generics(&self) -> &Generics {
+        &self.item.sig.generics
+    }
+
     /// Gives each `_` among the parameters a name, so that it can be moved along with the body.
     pub fn name_wildcards(&mut self) {
         struct Namer(usize);
@@ -109,7 +113,7 @@ impl Function {
     pub fn take_mut(&mut self, name: &Ident) -> Option<Token![mut]> {
         let mut taken = None;
         for pattern in self.patterns() {
-            argument::each_binding(pattern, |binding| {
+            each_binding(pattern, |binding| {
                 if same_name(&binding.ident, name) {
                     taken = binding.mutability.take().or(taken);
                 }

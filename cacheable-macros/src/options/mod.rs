@@ -14,7 +14,8 @@ use self::value::Value;
 pub use self::value::{Batch, Codec, NotFound};
 use crate::attribute::Attribute;
 use crate::function::Function;
-use crate::key::{self, Key};
+use crate::key::Key;
+use crate::place::Place;
 use crate::syntax::{literal, refuse};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,8 +29,6 @@ pub struct Options {
     pub attribute: Attribute,
     /// The name of each option given, for errors to point at.
     names: Vec<Ident>,
-    /// The names that occur in options other than keys and tags.
-    pub mentioned: Vec<Ident>,
     /// Keys and tags in the order written, which is the order of eviction.
     pub targets: Vec<(Role, Key)>,
     pub ttl: Option<Ttl>,
@@ -52,7 +51,7 @@ pub struct Options {
     pub codec: Option<Codec>,
     pub lossy: Option<Expr>,
     pub version: Option<Expr>,
-    pub skip: Vec<Ident>,
+    pub skip: Vec<Place>,
     pub always: Option<Expr>,
     pub again_after: Option<Time>,
     pub cache: Option<Expr>,
@@ -125,20 +124,11 @@ impl Options {
         if self.names.contains(&name) {
             return refuse(&name, self.repeated(&name));
         }
-        let (targets, mut value) = (self.targets.len(), input.cursor());
         self.set(&Value {
             name: &name,
             example,
             input,
         })?;
-        let tokens = std::iter::from_fn(|| {
-            let (token, rest) = value.token_tree().filter(|_| value < input.cursor())?;
-            value = rest;
-            Some(token)
-        });
-        if self.targets.len() == targets {
-            self.mentioned.extend(key::names(tokens.collect()));
-        }
         self.names.push(name);
         Ok(())
     }
@@ -177,7 +167,7 @@ impl Options {
             "codec" => self.codec = Some(value.codec()?),
             "lossy" => self.lossy = Some(value.code()?),
             "version" => self.version = Some(value.code()?),
-            "skip" => self.skip = value.names()?,
+            "skip" => self.skip = value.places()?,
             "always" => self.always = Some(value.code()?),
             "again_after" => self.again_after = time()?,
             "cache" => self.cache = Some(value.code()?),

@@ -5,6 +5,7 @@ use syn::punctuated::Punctuated;
 use syn::{Error, Expr, Ident, Lit, Path, Result, Token, token};
 
 use crate::key::Key;
+use crate::place::Place;
 use crate::syntax::{bare_expr, literal, refuse};
 
 pub enum Codec {
@@ -123,12 +124,12 @@ impl Value<'_> {
         }
     }
 
-    pub fn names(&self) -> Result<Vec<Ident>> {
-        let names = self.parenthesized(
-            self.example,
-            Punctuated::<Ident, Token![,]>::parse_terminated,
-        )?;
-        Ok(names.into_iter().collect())
+    pub fn places(&self) -> Result<Vec<Place>> {
+        let list = Punctuated::<Place, Token![,]>::parse_terminated;
+        Ok(self
+            .parenthesized(self.example, list)?
+            .into_iter()
+            .collect())
     }
 
     pub fn batch(&self) -> Result<Batch> {

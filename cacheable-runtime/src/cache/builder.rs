@@ -284,7 +284,12 @@ impl CacheBuilder {
             .clone()
             .within(self.key_prefix(), self.limits.max_value_size);
         Cache {
-            engine: Some(Arc::new(Engine::new(Arc::new(store), self.limits, packing))),
+            engine: Some(Arc::new(Engine::new(
+                Arc::new(store),
+                self.limits,
+                packing,
+                self.key_prefix(),
+            ))),
         }
     }
 

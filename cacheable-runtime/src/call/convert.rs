@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use crate::origin::Origin;
 use crate::policy::{Expiry, FOREVER, Jitter, Policy};
 
 /// Only two implementations, so that `5 * 60` infers.
@@ -90,4 +91,16 @@ pub fn max_loads(policy: Policy, max_loads: usize, function: &'static u8) -> Pol
     let mut policy = policy.max_loads(max_loads);
     policy.function = Some(function);
     policy
+}
+
+#[inline]
+pub fn with_origin(origin: Origin, mut policy: Policy) -> Policy {
+    policy.origin = origin;
+    policy
+}
+
+/// For the facts of one id of a batch.
+#[inline]
+pub fn origin(policy: &mut Policy) -> &mut Origin {
+    &mut policy.origin
 }

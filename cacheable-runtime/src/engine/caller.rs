@@ -41,10 +41,9 @@ impl<'a> Caller<'a> {
         covered: Covered,
     ) -> Self {
         let join = |(index, need, miss): (usize, _, _)| {
-            let waiter = engine
-                .notifications
-                .flights
-                .join(queries[index].key.text(), &miss);
+            let Query { key, policy } = &queries[index];
+            let flights = &engine.notifications.flights;
+            let waiter = flights.join(key.text(), policy.origin.lane(), &miss);
             Missing::new(index, &queries[index], waiter, need, miss)
         };
         let mut keys = SmallVec::<[Missing; 1]>::from_iter(misses.into_iter().map(join));

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use foldhash::HashMap;
 use futures_util::future::join;
+use smallvec::SmallVec;
 
 use super::lease::Lease;
 use super::query::Query;
@@ -139,6 +140,8 @@ impl Lease {
             stale: draft.stale,
             tags: &Vec::from_iter(tags),
             parts: draft.parts.as_deref(),
+            namespace: self.holdings.engine().namespace,
+            facts: &SmallVec::<[_; 4]>::from_iter(query.policy.origin.facts()),
         };
         // Read first, so that no time spent below carries a local copy past its deadline.
         let now = Instant::now();

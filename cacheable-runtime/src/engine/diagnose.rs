@@ -13,6 +13,7 @@ use super::verdict::Miss;
 use crate::background::sleep;
 use crate::diagnosis::{Check, Diagnosis};
 use crate::error::Error;
+use crate::origin::Lane;
 use crate::store::{
     Acquired, Awaited, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Fence,
     Life, MAGIC, Mode, Name, Owner, Record, Rejected, Release, Replies, Writer,
@@ -226,10 +227,10 @@ impl Engine {
             );
         }
         let keys = new_keys(1);
-        let waiter = self
-            .notifications
-            .flights
-            .join(&keys[0], &Miss::StoreUnusable(None));
+        let waiter =
+            self.notifications
+                .flights
+                .join(&keys[0], Lane::default(), &Miss::StoreUnusable(None));
         let message = Box::pin(waiter.changed_since(Some(waiter.look())));
         self.evict(&keys).await?;
         match select(message, Box::pin(sleep(CHECK_TIMEOUT))).await {

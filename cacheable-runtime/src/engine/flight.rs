@@ -1,5 +1,8 @@
 //! The callers in this process that have missed one key, and what they share: the order of their
 //! arrivals, the decision who loads, and the value.
+//!
+//! Callers whose origins differ cannot share a value. Each *lane* of them has a flight of its own, and
+//! the flights of one key meet only in the store, as two processes do.
 
 use std::collections::hash_map::Entry as Slot;
 use std::sync::{Arc, Weak};
@@ -17,10 +20,12 @@ use super::load_queue::Demand;
 use super::seen_tokens::SeenTokens;
 use super::ticket::{Arrival, RecentFor, Ticket, Tickets};
 use super::verdict::{Found, Miss};
+use crate::origin::Lane;
 use crate::store::Fence;
 use crate::table::trim;
 
-type Table = Mutex<HashMap<SmolStr, Weak<Flight>>>;
+/// Nearly every key has one lane.
+type Table = Mutex<HashMap<SmolStr, SmallVec<[(Lane, Weak<Flight>); 1]>>>;
 
 pub(super) struct Flights {
     table: Arc<Table>,
@@ -80,13 +85,15 @@ impl Flights {
         }
     }
 
-    pub(super) fn join(&self, key: &SmolStr, miss: &Miss) -> Waiter {
+    pub(super) fn join(&self, key: &SmolStr, lane: Lane, miss: &Miss) -> Waiter {
         let flight = {
             let mut table = self.table.lock();
-            let slot = table.entry(key.clone()).or_default();
-            slot.upgrade().unwrap_or_else(|| {
+            let lanes = table.entry(key.clone()).or_default();
+            let mut of_lane = lanes.iter().filter(|(its, _)| *its == lane);
+            let running = of_lane.find_map(|(_, flight)| flight.upgrade());
+            running.unwrap_or_else(|| {
                 let flight = self.new_flight(key);
-                *slot = Arc::downgrade(&flight);
+                lanes.push((lane, Arc::downgrade(&flight)));
                 flight
             })
         };
@@ -103,8 +110,12 @@ impl Flights {
 
     pub(super) fn lock_changed(&self, key: &str) {
         // The table's lock is released first, since a flight takes it when it is dropped.
-        let flight = self.table.lock().get(key).and_then(Weak::upgrade);
-        if let Some(flight) = flight {
+        let flights: SmallVec<[_; 1]> = {
+            let table = self.table.lock();
+            let lanes = table.get(key).into_iter().flatten();
+            lanes.filter_map(|(_, flight)| flight.upgrade()).collect()
+        };
+        for flight in flights {
             flight.lock_changed(flight.state.lock());
         }
     }
@@ -175,12 +186,15 @@ impl Flight {
 impl Drop for Flight {
     fn drop(&mut self) {
         let mut table = self.table.lock();
-        // A new flight for the key may have taken the slot already.
-        if let Slot::Occupied(slot) = table.entry(self.key.clone())
-            && slot.get().strong_count() == 0
-        {
-            slot.remove();
-            trim(&mut table);
+        if let Slot::Occupied(mut lanes) = table.entry(self.key.clone()) {
+            // A new flight may have taken this one's lane already.
+            lanes
+                .get_mut()
+                .retain(|(_, flight)| flight.strong_count() > 0);
+            if lanes.get().is_empty() {
+                lanes.remove();
+                trim(&mut table);
+            }
         }
     }
 }

@@ -5,26 +5,29 @@
 
 use super::query::Query;
 use super::state::Engine;
-use super::verdict::{self, Found, Miss, Verdict};
+use super::verdict::{Found, Miss, Verdict};
 use crate::clock::Instant;
 use crate::entry::Entry;
 
 impl Engine {
     pub(super) fn look_up_here(&self, query: &Query) -> Verdict {
-        let verdict = self
+        let kept = self
             .copies()
             .read_overdue(query.key.text(), |copy, fresh_until| {
-                let entry = copy
-                    .value
-                    .downcast_ref::<Entry>()
-                    .filter(|entry| verdict::why_unsuitable(query, entry).is_none())?;
-                let found = Found::kept_here(entry.clone(), Some(fresh_until));
-                match Instant::now().checked_duration_since(fresh_until) {
-                    None => Some(Verdict::Fresh(found)),
-                    Some(overdue) => (overdue < entry.stale().min(query.policy.stale))
-                        .then_some(Verdict::Stale(found)),
-                }
+                Some((copy.value.downcast_ref::<Entry>()?.clone(), fresh_until))
             });
+        let verdict = kept.and_then(|(entry, fresh_until)| {
+            let suits = query.check(&entry);
+            suits
+                .inspect_err(|unsuitable| unsuitable.report(&self.report, &query.key))
+                .ok()?;
+            let stale = entry.stale().min(query.policy.stale);
+            let found = Found::kept_here(entry, Some(fresh_until));
+            match Instant::now().checked_duration_since(fresh_until) {
+                None => Some(Verdict::Fresh(found)),
+                Some(overdue) => (overdue < stale).then_some(Verdict::Stale(found)),
+            }
+        });
         verdict.unwrap_or_else(|| {
             tracing::debug!(key = %query.key, "miss: this process has no current copy");
             Verdict::Missed(Miss::StoreUnusable(

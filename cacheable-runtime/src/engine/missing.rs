@@ -39,6 +39,9 @@ pub(super) struct Missing<'a> {
     /// What was last learnt about its entry.
     miss: Miss,
     rejections: u8,
+    /// Whether a load has ended since the lookup, with a value for callers of another origin. The next
+    /// may be theirs too, so this caller waits for no other lock: with a thousand tenants under one key, it would wait for them all.
+    pub(super) is_contested: bool,
     /// Whether the store was down when it was last asked.
     pub(super) is_in_outage: bool,
 }
@@ -60,6 +63,7 @@ impl<'a> Missing<'a> {
             is_in_outage: miss.outage().is_some(),
             miss,
             rejections: 0,
+            is_contested: false,
         }
     }
 
@@ -85,6 +89,7 @@ impl<'a> Missing<'a> {
     /// Notes what the store had, so that it is not asked for the same again.
     pub(super) fn note_miss(&mut self, miss: Miss) {
         self.rejections = self.rejections.saturating_add(1);
+        self.is_contested |= matches!(miss, Miss::OtherOrigin(_));
         (self.is_in_outage, self.miss) = (miss.outage().is_some(), miss);
     }
 
@@ -113,7 +118,7 @@ impl<'a> Missing<'a> {
         if self.query.policy.is_local_only {
             return None;
         }
-        let Miss::Seen(rejected) = self.miss else {
+        let Some(rejected) = self.miss.rejected() else {
             self.miss = Miss::Seen(Rejected::Nothing);
             return None;
         };

@@ -12,9 +12,16 @@ impl Engine {
     pub(super) fn open(&self, key: &Key, bytes: Bytes) -> Option<Entry> {
         let entry =
             Envelope::parse(bytes).and_then(|envelope| self.packing.unpack(key.text(), envelope));
-        entry
+        let entry = entry
             .inspect_err(|reason| self.report_unreadable(key, *reason))
-            .ok()
+            .ok()?;
+        if entry.namespace().is_some_and(|its| its != self.namespace) {
+            let message = "miss: the entry belongs to another namespace, whose keys overlap with this cache's; give each \
+                           cache on this Redis a namespace that is not the start of another's, such as `shop-staging`";
+            self.report.problem(key, Problem::OtherNamespace, message);
+            return None;
+        }
+        Some(entry)
     }
 
     #[cold]

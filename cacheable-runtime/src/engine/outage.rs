@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::query::Query;
-use super::verdict::{self, Found};
+use super::verdict::Found;
 use crate::clock;
 use crate::entry::Entry;
 use crate::local::{Copies, Stamp};
@@ -28,9 +28,8 @@ impl OutageCopies {
         let entry = self.copies.read(&query.key, self.ttl, |copy| {
             copy.value.downcast_ref::<Entry>().cloned()
         })?;
-        verdict::why_unsuitable(query, &entry)
-            .is_none()
-            .then(|| Found::kept_here(entry, None))
+        query.check(&entry).ok()?;
+        Some(Found::kept_here(entry, None))
     }
 
     /// Returns `false` if a write has come since `body_began`, or Redis is back, or the time is up.

@@ -1,7 +1,11 @@
 use foldhash::HashSet;
 
+use crate::entry::{Entry, Envelope};
 use crate::key::Key;
+use crate::local::LocalCopy;
+use crate::origin::{Fact, Subject};
 use crate::policy::Policy;
+use crate::report::Reporter;
 use crate::store::{Life, Name};
 
 /// A key, and how its entry is cached.
@@ -11,30 +15,47 @@ pub(crate) struct Query {
     pub(crate) policy: Policy,
 }
 
+/// How an entry, or a local copy of one, was stored.
+pub(super) trait Terms {
+    fn version(&self) -> u32;
+    fn is_tracked(&self) -> bool;
+    fn tags(&self) -> impl Iterator<Item = &str>;
+    fn facts(&self) -> impl Iterator<Item = Fact>;
+}
+
+/// Why an entry does not suit a reader.
+#[derive(Clone, Copy)]
+pub(super) enum Unsuitable {
+    Origin(&'static Subject),
+    Other(&'static str),
+}
+
 impl Query {
-    /// Why an entry or a local copy that was stored like this does not suit this reader.
     #[inline]
-    pub(super) fn why_unsuitable<'t, Tags: Iterator<Item = &'t str>>(
-        &self,
-        version: u32,
-        is_tracked: bool,
-        tags: impl Fn() -> Tags,
-    ) -> Option<&'static str> {
-        if version != self.policy.version {
-            return Some("the entry has another `version`");
+    pub(super) fn check(&self, stored: &impl Terms) -> Result<(), Unsuitable> {
+        if stored.version() != self.policy.version {
+            return Err(Unsuitable::Other("the entry has another `version`"));
         }
-        if self.policy.is_tracked && !is_tracked {
-            return Some("the entry was stored without `track`");
+        if let Some(subject) = self.policy.origin.conflict(stored.facts()) {
+            return Err(Unsuitable::Origin(subject));
+        }
+        if self.policy.is_tracked && !stored.is_tracked() {
+            return Err(Unsuitable::Other("the entry was stored without `track`"));
         }
         // Evicting a tag would not reach an entry that lacks it.
         let wanted = || self.policy.tags.iter().map(|tag| tag.text().as_str());
         // They are nearly always in the same order, which needs no set.
-        let mut rest = tags();
+        let mut rest = stored.tags();
         let has_tags = wanted().all(|wanted| rest.any(|tag| tag == wanted)) || {
-            let all = HashSet::from_iter(tags());
+            let all = HashSet::from_iter(stored.tags());
             wanted().all(|wanted| all.contains(wanted))
         };
-        (!has_tags).then_some("the entry lacks one of this reader's tags")
+        match has_tags {
+            true => Ok(()),
+            false => Err(Unsuitable::Other(
+                "the entry lacks one of this reader's tags",
+            )),
+        }
     }
 
     /// Whether its lookup reads nothing but its entry, and ends in no local copy.
@@ -66,5 +87,59 @@ impl Query {
             .tags
             .iter()
             .map(|tag| Name::Tag(tag.text().clone()))
+    }
+}
+
+impl Unsuitable {
+    /// To be called where a lookup ends, so that a miss is told once.
+    pub(super) fn report(self, report: &Reporter, key: &Key) {
+        match self {
+            Self::Origin(subject) => report.other_origin(key, *subject),
+            Self::Other(reason) => tracing::debug!(%key, "miss: {reason}"),
+        }
+    }
+}
+
+impl Terms for Entry {
+    #[inline]
+    fn version(&self) -> u32 {
+        Envelope::version(self)
+    }
+
+    #[inline]
+    fn is_tracked(&self) -> bool {
+        Envelope::is_tracked(self)
+    }
+
+    #[inline]
+    fn tags(&self) -> impl Iterator<Item = &str> {
+        Envelope::tags(self).map(|(tag, _)| tag)
+    }
+
+    #[inline]
+    fn facts(&self) -> impl Iterator<Item = Fact> {
+        Entry::facts(self)
+    }
+}
+
+impl Terms for LocalCopy {
+    #[inline]
+    fn version(&self) -> u32 {
+        self.version
+    }
+
+    #[inline]
+    fn is_tracked(&self) -> bool {
+        self.is_tracked
+    }
+
+    #[inline]
+    fn tags(&self) -> impl Iterator<Item = &str> {
+        LocalCopy::tags(self)
+    }
+
+    #[inline]
+    fn facts(&self) -> impl Iterator<Item = Fact> {
+        self.facts.iter().copied()
     }
 }

@@ -36,8 +36,7 @@ impl Engine {
         read: impl FnOnce(&LocalCopy) -> Option<T>,
     ) -> Option<T> {
         self.copies().read(&query.key, query.policy.local, |copy| {
-            let reason = query.why_unsuitable(copy.version, copy.is_tracked, || copy.tags());
-            reason.is_none().then(|| read(copy))?
+            query.check(copy).ok().and_then(|()| read(copy))
         })
     }
 
@@ -210,7 +209,7 @@ impl Engine {
         match reply {
             Err(error) => Err(self.failed(query, error)),
             Ok(_) if is_queued => Err(eviction_queued(query)),
-            Ok(record) => verdict::parse(|bytes| self.open(&query.key, bytes), query, record),
+            Ok(record) => verdict::parse(self, query, record),
         }
     }
 

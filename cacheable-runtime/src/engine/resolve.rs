@@ -22,7 +22,7 @@ use super::query::Query;
 use super::share;
 use super::state::Engine;
 use super::ticket::Ticket;
-use super::verdict::{self, Found, Miss};
+use super::verdict::{Found, Miss};
 use super::wait::WaitClock;
 use crate::background;
 use crate::error::Error;
@@ -155,7 +155,7 @@ impl<'a> MissResolver<'a> {
             .filter(|key| key.takes_answers())
         {
             if let Some(found) = key.waiter.take_answer(key.query.policy.keeps_copies())
-                && verdict::why_unsuitable(key.query, &found.entry).is_none()
+                && key.query.check(&found.entry).is_ok()
                 && accept(key.index, &found)
             {
                 (key.status, self.collisions) = (Status::Answered, 0);
@@ -273,6 +273,9 @@ impl<'a> MissResolver<'a> {
             let key = &mut self.caller.keys[at];
             match reply {
                 Ok(Acquired::Held(attempt)) => locks.push((at, look, LockState::Held(attempt))),
+                Ok(Acquired::Busy(_)) if key.is_contested && mode != Mode::StaleReload => {
+                    locks.push((at, look, LockState::StoreUnusable));
+                }
                 Ok(Acquired::Busy(holder)) => locks.push((at, look, LockState::Busy(holder))),
                 Ok(Acquired::Entry(record)) => entries.push((at, look, record)),
                 Ok(Acquired::Handover(handover)) => handovers.push((at, handover)),

@@ -12,7 +12,7 @@ use super::suspects::Suspects;
 use super::upkeep::evictions::Evictions;
 use super::upkeep::renewals::Renewals;
 use super::upkeep::unlocks::Unlocks;
-use crate::entry::Packing;
+use crate::entry::{Namespace, Packing};
 use crate::error::Error;
 use crate::local::Copies;
 use crate::report::{Problem, Reporter};
@@ -37,6 +37,7 @@ pub(crate) struct Engine {
     pub(crate) limits: Limits,
     pub(crate) tunings: Tunings,
     pub(super) packing: Packing,
+    pub(super) namespace: Namespace,
     pub(crate) report: Arc<Reporter>,
     pub(crate) evictions: Arc<Evictions>,
     pub(super) notifications: Arc<Notifications>,
@@ -52,7 +53,12 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(store: Arc<dyn Store>, limits: Limits, packing: Packing) -> Self {
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        limits: Limits,
+        packing: Packing,
+        namespace: &str,
+    ) -> Self {
         let report = Arc::<Reporter>::default();
         let notifications = Arc::new(Notifications::new(
             limits.memory_limit,
@@ -72,6 +78,7 @@ impl Engine {
             listen: Once::new(),
             tunings: Tunings::new(limits.verify),
             packing,
+            namespace: Namespace::named(namespace),
             store,
             limits,
             report,

@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::query::Query;
+use super::query::{Query, Unsuitable};
+use super::state::Engine;
 use crate::clock::Instant;
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind};
@@ -73,6 +72,8 @@ impl Sent {
 pub(crate) enum Miss {
     /// The store answered, and had nothing that the caller can use.
     Seen(Rejected),
+    /// The same, because this entry was stored for callers that differ from this one.
+    OtherOrigin(Identity),
     /// The store failed, or this process has an eviction of the key that is still undelivered.
     StoreUnusable(Option<Error>),
 }
@@ -91,7 +92,7 @@ impl Miss {
             Self::StoreUnusable(error) => error
                 .as_ref()
                 .filter(|error| error.kind() == ErrorKind::Unavailable),
-            Self::Seen(_) => None,
+            Self::Seen(_) | Self::OtherOrigin(_) => None,
         }
     }
 
@@ -99,8 +100,22 @@ impl Miss {
     pub(super) fn found(&self) -> Option<Option<Identity>> {
         match self {
             Self::Seen(Rejected::Nothing) => Some(None),
-            Self::Seen(Rejected::Entry { identity, .. }) => Some(Some(*identity)),
+            Self::Seen(Rejected::Entry { identity, .. }) | Self::OtherOrigin(identity) => {
+                Some(Some(*identity))
+            }
             Self::Seen(Rejected::Everything) | Self::StoreUnusable(_) => None,
+        }
+    }
+
+    /// What the store need not send again. `None` if it cannot be used.
+    pub(super) fn rejected(&self) -> Option<Rejected> {
+        match *self {
+            Self::Seen(rejected) => Some(rejected),
+            Self::OtherOrigin(identity) => Some(Rejected::Entry {
+                identity,
+                life_at_most: None,
+            }),
+            Self::StoreUnusable(_) => None,
         }
     }
 
@@ -116,33 +131,25 @@ impl Miss {
 pub(super) type Parsed = Result<(Entry, Option<Duration>), Miss>;
 
 #[inline]
-pub(super) fn parse(
-    open: impl FnOnce(Bytes) -> Option<Entry>,
-    query: &Query,
-    record: Option<Record>,
-) -> Parsed {
+pub(super) fn parse(engine: &Engine, query: &Query, record: Option<Record>) -> Parsed {
     let key = &query.key;
     let Some(Record { bytes, life }) = record else {
         tracing::debug!(%key, "miss: there is no entry");
         return Err(Miss::Seen(Rejected::Nothing));
     };
     let identity = Identity::of(&bytes);
-    let entry = open(bytes).ok_or(Miss::Seen(Rejected::Entry {
+    let entry = engine.open(key, bytes).ok_or(Miss::Seen(Rejected::Entry {
         identity,
         life_at_most: None,
     }))?;
-    if let Some(reason) = why_unsuitable(query, &entry) {
-        tracing::debug!(%key, "miss: {reason}");
-        return Err(Miss::of(&entry));
+    if let Err(unsuitable) = query.check(&entry) {
+        unsuitable.report(&engine.report, key);
+        return Err(match unsuitable {
+            Unsuitable::Origin(_) => Miss::OtherOrigin(identity),
+            Unsuitable::Other(_) => Miss::of(&entry),
+        });
     }
     Ok((entry, life))
-}
-
-#[inline]
-pub(super) fn why_unsuitable(query: &Query, entry: &Entry) -> Option<&'static str> {
-    query.why_unsuitable(entry.version(), entry.is_tracked(), || {
-        entry.tags().map(|(tag, _)| tag)
-    })
 }
 
 /// An entry is fresh until only its stale window is left of its life.

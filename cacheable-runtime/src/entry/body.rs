@@ -1,15 +1,19 @@
 //! An entry whose value can be decoded.
 //!
-//! Once it is unpacked, its body is the marks, after their length of 4 bytes, and then the payload.
+//! Once it is unpacked, its body is the facts of its origin if its format has those, then the marks, each
+//! after a length of 4 bytes, and then the payload. The facts are here so that they are encrypted too.
 
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 
-use bytes::Bytes;
+use bytes::{BufMut, Bytes};
 
 use super::header::{Envelope, Header, Kind};
 use super::held::Held;
 use super::section;
+use crate::origin::Fact;
+
+const FACT_LEN: usize = 16;
 
 /// What an entry says, apart from how it is cached.
 #[derive(Default)]
@@ -29,8 +33,20 @@ impl Content {
         }
     }
 
-    /// Appends the marks and `payload`. Returns where the marks are.
-    pub(super) fn write_body(&self, payload: &[u8], bytes: &mut Vec<u8>) -> Range<usize> {
+    /// Appends a body with this `payload`. Returns where the marks are.
+    pub(super) fn write_body(
+        &self,
+        header: &Header<'_>,
+        payload: &[u8],
+        bytes: &mut Vec<u8>,
+    ) -> Range<usize> {
+        if header.has_origin() {
+            bytes.put_u32((header.facts.len() * FACT_LEN) as u32);
+            for fact in header.facts {
+                bytes.put_u64(fact.question);
+                bytes.put_u64(fact.answer);
+            }
+        }
         let marks = section::put(bytes, self.marks.as_flattened());
         bytes.extend_from_slice(payload);
         marks
@@ -56,9 +72,10 @@ pub(crate) struct Entry {
 impl Entry {
     /// Neither compressed nor encrypted.
     pub(crate) fn plain(content: &Content, header: &Header<'_>) -> Self {
-        let len = 4 + content.marks.as_flattened().len() + content.len();
+        let facts_len = usize::from(header.has_origin()) * 4 + header.facts.len() * FACT_LEN;
+        let len = facts_len + 4 + content.marks.as_flattened().len() + content.len();
         let mut unsealed = Envelope::begin(content.kind.clone(), header, 0, len);
-        let marks = content.write_body(&content.payload, &mut unsealed.bytes);
+        let marks = content.write_body(header, &content.payload, &mut unsealed.bytes);
         Self {
             envelope: unsealed.seal(),
             unpacked: None,
@@ -69,18 +86,35 @@ impl Entry {
     /// `None` if the body is malformed.
     #[inline]
     pub(super) fn new(envelope: Envelope, unpacked: Option<Vec<u8>>) -> Option<Self> {
-        let (start, mut body) = match &unpacked {
-            Some(body) => (0, &body[..]),
+        let (whole, mut rest) = match &unpacked {
+            Some(body) => (body.len(), &body[..]),
             None => (
-                envelope.body_start(),
+                envelope.bytes.len(),
                 &envelope.bytes[envelope.body_start()..],
             ),
         };
-        let len = section::take(&mut body)?.len();
+        let marks_len = take_up_to_payload(&envelope, &mut rest)?.len();
+        let marks_end = whole - rest.len();
         Some(Self {
             envelope,
             unpacked: unpacked.map(Arc::new),
-            marks: start + 4..start + 4 + len,
+            marks: marks_end - marks_len..marks_end,
+        })
+    }
+
+    /// What it records of its origin.
+    #[inline]
+    pub(crate) fn facts(&self) -> impl Iterator<Item = Fact> {
+        let body_start = self.unpacked.as_ref().map_or(self.body_start(), |_| 0);
+        // They lie between two lengths, their own and that of the marks. Without them, the range is no range.
+        let facts = self.with_body().get(body_start + 4..self.marks.start - 4);
+        let (facts, _) = facts.unwrap_or_default().as_chunks::<FACT_LEN>();
+        facts.iter().map(|fact| {
+            let both = u128::from_be_bytes(*fact);
+            Fact {
+                question: (both >> 64) as u64,
+                answer: both as u64,
+            }
         })
     }
 
@@ -117,6 +151,15 @@ impl Entry {
     fn with_body(&self) -> &[u8] {
         self.unpacked.as_ref().map_or(&self.bytes, |body| body)
     }
+}
+
+/// Leaves only the payload in `body`, and returns the marks.
+#[inline]
+pub(super) fn take_up_to_payload<'a>(envelope: &Envelope, body: &mut &'a [u8]) -> Option<&'a [u8]> {
+    if envelope.has_origin() {
+        section::take(body).filter(|facts| facts.len() % FACT_LEN == 0)?;
+    }
+    section::take(body)
 }
 
 impl Deref for Entry {

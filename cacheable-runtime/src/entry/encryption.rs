@@ -77,7 +77,7 @@ impl Keyring {
         Err(failure)
     }
 
-    /// The checksum is made afterwards, and only format 2 has the flag that leads here.
+    /// The checksum is made afterwards. The format is left out too, but each has a header of another length.
     fn associated_data(&self, key: &str, header: &[u8]) -> Vec<u8> {
         let mut data = Vec::new();
         section::put(&mut data, self.namespace.as_bytes());

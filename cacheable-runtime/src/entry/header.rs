@@ -4,7 +4,9 @@
 //! ```text
 //! magic 4 | format 1 | checksum 8 | kind 1 | version 4 | stale ms 8
 //!   | tags: length 4, then for each a name and a version, each after its length 4
-//!   | in format 2: flags 1, and if it is tracked, its parts: length 4, 8 random bytes, then the list
+//!   | from format 2: flags 1
+//!   | in format 3: the namespace's hash 8
+//!   | if it is tracked, its parts: length 4, 8 random bytes, then the list
 //!   | the body
 //! ```
 //!
@@ -16,17 +18,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
+use xxhash_rust::const_xxh3;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::held::Held;
 use super::parts::{Part, Parts};
 use super::section;
+use crate::origin::Fact;
 use crate::policy::{Codec, FOREVER};
 use crate::store::{IDENTITY_LEN, MAGIC};
 
 /// Written whenever it will do, since every release reads it.
 const PLAIN_FORMAT: u8 = 1;
 const FORMAT_WITH_FLAGS: u8 = 2;
+/// Its body starts with facts.
+const FORMAT_WITH_ORIGIN: u8 = 3;
 
 const TRACKED: u8 = 1;
 pub(super) const COMPRESSED: u8 = 2;
@@ -54,6 +60,27 @@ pub(crate) struct Header<'a> {
     /// Each with the version that it had before the value was loaded.
     pub(crate) tags: &'a [(&'a str, &'a str)],
     pub(crate) parts: Option<&'a Parts>,
+    pub(crate) namespace: Namespace,
+    pub(crate) facts: &'a [Fact],
+}
+
+impl Header<'_> {
+    /// Whether it needs the format that can record one.
+    pub(super) fn has_origin(&self) -> bool {
+        self.namespace != Namespace::NONE || !self.facts.is_empty()
+    }
+}
+
+/// A hash of a namespace's name. `staging:user:1` in `shop` is the same key as `user:1` in `shop:staging`.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Namespace(u64);
+
+impl Namespace {
+    const NONE: Self = Self::named("");
+
+    pub(crate) const fn named(name: &str) -> Self {
+        Self(const_xxh3::xxh3_64(name.as_bytes()))
+    }
 }
 
 /// Stored bytes whose checksum and header are sound, and whose body has not been looked at.
@@ -62,6 +89,8 @@ pub(crate) struct Envelope {
     pub(super) bytes: Bytes,
     pub(super) kind: Kind,
     flags: u8,
+    /// `None` in the formats that record no origin.
+    namespace: Option<Namespace>,
     version: u32,
     stale: Duration,
     tags: Range<usize>,
@@ -118,21 +147,27 @@ impl Envelope {
             section::put(&mut tag_bytes, version.as_bytes());
         }
         flags |= header.parts.map_or(0, |_| TRACKED);
+        let namespace = header.has_origin().then_some(header.namespace);
+        let format = match (namespace, flags) {
+            (None, 0) => PLAIN_FORMAT,
+            (None, _) => FORMAT_WITH_FLAGS,
+            (Some(_), _) => FORMAT_WITH_ORIGIN,
+        };
+        let after_tags = usize::from(format != PLAIN_FORMAT) + namespace.map_or(0, |_| 8);
         let mut bytes = Vec::with_capacity(
-            IDENTITY_LEN + 1 + 4 + 8 + 4 + tag_bytes.len() + usize::from(flags != 0) + body_len,
+            IDENTITY_LEN + 1 + 4 + 8 + 4 + tag_bytes.len() + after_tags + body_len,
         );
         bytes.put_slice(MAGIC);
-        bytes.put_u8(if flags == 0 {
-            PLAIN_FORMAT
-        } else {
-            FORMAT_WITH_FLAGS
-        });
+        bytes.put_u8(format);
         bytes.put_bytes(0, CHECKSUM.len());
         bytes.put_u8(kind.byte());
         bytes.put_u32(header.version);
         bytes.put_u64(header.stale.as_millis() as u64);
         let tags = section::put(&mut bytes, &tag_bytes);
-        bytes.extend((flags != 0).then_some(flags));
+        bytes.extend((format != PLAIN_FORMAT).then_some(flags));
+        if let Some(Namespace(hash)) = namespace {
+            bytes.put_u64(hash);
+        }
         let parts = match header.parts {
             Some(parts) => section::put(
                 &mut bytes,
@@ -144,6 +179,7 @@ impl Envelope {
             bytes: Bytes::new(),
             kind,
             flags,
+            namespace,
             version: header.version,
             stale: header.stale,
             tags,
@@ -157,7 +193,7 @@ impl Envelope {
         let (format, kind) = Self::check(&bytes).ok_or(Unreadable::Damaged)?;
         let kind = Kind::of(kind).ok_or(Unreadable::UnknownFormat)?;
         let envelope = match format {
-            PLAIN_FORMAT | FORMAT_WITH_FLAGS => {
+            PLAIN_FORMAT | FORMAT_WITH_FLAGS | FORMAT_WITH_ORIGIN => {
                 Self::read(bytes, format, kind).ok_or(Unreadable::Damaged)?
             }
             _ => return Err(Unreadable::UnknownFormat),
@@ -188,10 +224,13 @@ impl Envelope {
         while !list.is_empty() {
             take_tag(&mut list)?;
         }
-        let flags = if format == PLAIN_FORMAT {
-            0
-        } else {
-            rest.try_get_u8().ok().filter(|flags| *flags != 0)?
+        let (flags, namespace) = match format {
+            PLAIN_FORMAT => (0, None),
+            FORMAT_WITH_FLAGS => (rest.try_get_u8().ok().filter(|flags| *flags != 0)?, None),
+            _ => (
+                rest.try_get_u8().ok()?,
+                Some(Namespace(rest.try_get_u64().ok()?)),
+            ),
         };
         let mut parts_len = 0;
         if flags & TRACKED != 0 {
@@ -206,6 +245,7 @@ impl Envelope {
             bytes,
             kind,
             flags,
+            namespace,
             version,
             stale,
             tags,
@@ -245,6 +285,16 @@ impl Envelope {
     #[inline]
     pub(crate) fn version(&self) -> u32 {
         self.version
+    }
+
+    #[inline]
+    pub(crate) fn namespace(&self) -> Option<Namespace> {
+        self.namespace
+    }
+
+    #[inline]
+    pub(super) fn has_origin(&self) -> bool {
+        self.namespace.is_some()
     }
 
     /// The last part of the entry's life, during which it is no longer fresh.

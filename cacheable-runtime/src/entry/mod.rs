@@ -39,7 +39,7 @@ pub(crate) use comparison::Comparison;
 pub(crate) use encryption::Keyring;
 pub(crate) use fields::FieldPath;
 pub(crate) use footprint::footprint;
-pub(crate) use header::{Envelope, Header, Unreadable};
+pub(crate) use header::{Envelope, Header, Namespace, Unreadable};
 pub(crate) use held::AnyValue;
 pub use likeness::{HasDebug, HasEq, LacksDebug, LacksEq, NeedsEq, NoComplaint, Traits};
 pub(crate) use packing::Packing;

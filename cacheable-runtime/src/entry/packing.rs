@@ -2,13 +2,12 @@
 
 use std::borrow::Cow;
 
-use super::body::{Content, Entry};
+use super::body::{Content, Entry, take_up_to_payload};
 #[cfg(feature = "compression")]
 use super::compression;
 #[cfg(feature = "encryption")]
 use super::encryption::Keyring;
 use super::header::{COMPRESSED, ENCRYPTED, Envelope, Header, Unreadable};
-use super::section;
 
 /// A cache's settings for that.
 #[derive(Clone, Default)]
@@ -50,8 +49,8 @@ impl Packing {
         let payload = compressed.as_ref().unwrap_or(&content.payload);
         let mut unsealed = Envelope::begin(content.kind.clone(), header, flags, payload.len());
         let (body_start, mut unpacked) = (unsealed.bytes.len(), Vec::new());
-        content.write_body(payload, &mut unsealed.bytes);
-        content.write_body(&content.payload, &mut unpacked);
+        content.write_body(header, payload, &mut unsealed.bytes);
+        content.write_body(header, &content.payload, &mut unpacked);
         self.encrypt(key, &mut unsealed.bytes, body_start)?;
         Entry::new(unsealed.seal(), Some(unpacked))
     }
@@ -78,7 +77,7 @@ impl Packing {
             return Ok(body.into_owned());
         }
         let mut payload = &*body;
-        section::take(&mut payload).ok_or(Unreadable::Damaged)?;
+        take_up_to_payload(envelope, &mut payload).ok_or(Unreadable::Damaged)?;
         self.decompress(&body[..body.len() - payload.len()], payload)
     }
 }
@@ -89,8 +88,8 @@ impl Packing {
         (payload.len() > self.compress_above?).then(|| compression::compress(payload))?
     }
 
-    fn decompress(&self, marks: &[u8], payload: &[u8]) -> Result<Vec<u8>, Unreadable> {
-        compression::decompress_after(marks, payload, self.max_value_size)
+    fn decompress(&self, before: &[u8], payload: &[u8]) -> Result<Vec<u8>, Unreadable> {
+        compression::decompress_after(before, payload, self.max_value_size)
     }
 }
 

@@ -8,6 +8,7 @@ use serde::Serialize;
 use smol_str::{SmolStr, SmolStrBuilder, format_smolstr};
 
 use super::digest;
+use super::integer::Digits;
 use super::rendered::Key;
 use crate::error::{Error, ErrorKind};
 
@@ -75,6 +76,16 @@ impl KeyWriter {
     #[inline]
     pub fn display<T: KeyDisplay + ?Sized>(mut self, part: &T) -> Self {
         self.failed |= write!(Escaped(&mut self.text), "{part}").is_err();
+        self
+    }
+
+    /// The same text, for a reader, whose hits are worth the shortcut.
+    #[inline]
+    pub fn display_read<T: KeyDisplay + ?Sized>(mut self, part: &T, digits: Digits<T>) -> Self {
+        let Some(digits) = digits else {
+            return self.display(part);
+        };
+        self.text.push_str(digits(part, &mut itoa::Buffer::new()));
         self
     }
 

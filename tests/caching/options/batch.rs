@@ -55,7 +55,7 @@ async fn read_many_tagged(caller: Caller, ids: Vec<u64>) -> Versions {
     select(&caller, &ids).await
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
 async fn find(caller: Caller) -> Result<Option<u64>, Failed> {
     Ok(select(&caller, &[caller.id]).await?.remove(&caller.id))
 }

@@ -8,12 +8,12 @@ use test_support::Logs;
 use tokio::time::sleep;
 use tracing::Level;
 
-#[cacheable(key = "row:<caller.id>", ttl = deadline, jitter = 0, null_ttl = HOUR, local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = deadline, jitter = 0, null_ttl = HOUR, local = true, cache = caller.cache)]
 async fn find(caller: Caller, deadline: SystemTime, _exists: bool) -> Result<Option<u64>, Failed> {
     Ok(_exists.then_some(caller.select().await?))
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = deadline, jitter = 0, local = "only", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = deadline, jitter = 0, local = "only", cache = caller.cache)]
 async fn find_here(
     caller: Caller,
     deadline: SystemTime,

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
-use cacheable_runtime::{Cache, cacheable};
+use cacheable_runtime::{Cache, cacheable, key};
 use test_harness::{Caller, Failed, HOUR, Site, cache_at, on_each_store};
 use test_support::Server;
 use tokio::time::sleep;
@@ -15,17 +15,17 @@ const BRIEF: Duration = Duration::from_millis(100);
 type Found = Result<Option<u64>, Failed>;
 
 /// Unlike `read`, it takes a stored absence for a hit.
-#[cacheable(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
 async fn find(caller: Caller) -> Found {
     caller.select().await.map(Some)
 }
 
-#[cacheable(key = "row:<id>", ttl = ttl, cache = cache, skip(loaded))]
+#[cacheable(key = key!("row:<id>"), ttl = ttl, cache = cache, skip(loaded))]
 async fn find_for(cache: &Cache, id: u64, ttl: Duration, loaded: Found) -> Found {
     loaded
 }
 
-#[cacheable(key = "row:<id>", ttl = HOUR, null_ttl = BRIEF, cache = cache, skip(loaded))]
+#[cacheable(key = key!("row:<id>"), ttl = HOUR, null_ttl = BRIEF, cache = cache, skip(loaded))]
 async fn find_with_brief_absence(cache: &Cache, id: u64, loaded: Found) -> Found {
     loaded
 }

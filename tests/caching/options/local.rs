@@ -24,7 +24,7 @@ on_each_store!(subscribed:
     two_types_under_one_key_never_mix,
 );
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", tags = ["rows"], local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows"], local = true, cache = caller.cache)]
 pub async fn read_local(caller: Caller) -> Answer {
     caller.select().await
 }
@@ -67,7 +67,7 @@ async fn a_hit_decodes_nothing(site: Site) {
 }
 
 async fn an_absence_is_copied_too(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
     async fn find(caller: &Caller) -> Option<u64> {
         None
     }
@@ -131,7 +131,7 @@ async fn copies_follow_other_processes(site: Site) {
 }
 
 async fn copies_follow_a_tag_that_only_the_entry_names(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", local = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", local = true, cache = caller.cache)]
     async fn untagged(caller: &Caller) -> Answer {
         caller.select().await
     }
@@ -146,7 +146,7 @@ async fn copies_follow_a_tag_that_only_the_entry_names(site: Site) {
 }
 
 async fn a_copy_serves_only_readers_that_accept_its_entry(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", tags = ["other"], local = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", tags = ["other"], local = true, cache = caller.cache)]
     async fn other_tag(caller: Caller) -> Answer {
         Ok(7)
     }
@@ -164,7 +164,7 @@ async fn a_copy_serves_only_readers_that_accept_its_entry(site: Site) {
 
 /// The reader's own `ttl` is an hour, but the entry that it copies has far less to live.
 async fn a_copy_expires_with_its_entry(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = life, stale = "1h", tags = ["rows"], cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = life, stale = "1h", tags = ["rows"], cache = caller.cache)]
     async fn fill(caller: Caller, life: Duration) -> Answer {
         caller.select().await
     }
@@ -182,7 +182,7 @@ async fn a_copy_expires_with_its_entry(site: Site) {
 }
 
 async fn a_copy_lasts_no_longer_than_its_limit(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", local = "50ms", cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", local = "50ms", cache = caller.cache)]
     async fn brief(caller: &Caller) -> Answer {
         caller.select().await
     }
@@ -197,7 +197,7 @@ async fn a_copy_lasts_no_longer_than_its_limit(site: Site) {
 }
 
 async fn a_stale_value_is_not_copied(site: Site) {
-    #[cacheable(key = "row:1", ttl = |version| super::stale::life(*version), stale = "1h",
+    #[cacheable(key = key!("row:1"), ttl = |version| super::stale::life(*version), stale = "1h",
         local = true, cache = caller.cache)]
     async fn both(caller: Caller) -> Answer {
         caller.select().await
@@ -236,7 +236,7 @@ async fn copies_stay_within_the_memory_limit(site: Site) {
 async fn two_types_under_one_key_never_mix(site: Site) {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Total(u64);
-    #[cacheable(key = "row:1", ttl = "1h", tags = ["rows"], local = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", tags = ["rows"], local = true, cache = caller.cache)]
     async fn total(caller: Caller) -> Result<Total, Failed> {
         Ok(Total(7))
     }

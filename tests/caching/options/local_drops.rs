@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::thread;
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use serde::{Deserialize, Serialize};
 use test_harness::{Caller, Site, write};
 use test_support::eventually;
@@ -45,7 +45,7 @@ impl Drop for Row {
 }
 
 async fn version(caller: Caller) -> u64 {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
     async fn read_row(caller: Caller) -> Row {
         let version = caller.select().await.unwrap();
         Row {

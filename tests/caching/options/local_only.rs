@@ -31,12 +31,12 @@ struct Pattern(u64);
 
 type Found = Result<Pattern, Failed>;
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", tags = ["rows"], local = "only", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows"], local = "only", cache = caller.cache)]
 async fn pattern(caller: Caller) -> Found {
     caller.select().await.map(Pattern)
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = ttl, stale = "1h", local = "only", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = ttl, stale = "1h", local = "only", cache = caller.cache)]
 async fn stale_pattern(caller: Caller, ttl: Duration) -> Found {
     caller.select().await.map(Pattern)
 }
@@ -92,7 +92,7 @@ async fn a_write_voids_a_running_load(site: Site) {
 }
 
 async fn errors_are_not_kept_but_absences_are(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", local = "only", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = "only", cache = caller.cache)]
     async fn gone(caller: Caller) -> Result<Option<Pattern>, Failed> {
         caller.select().await.map(|_| None)
     }
@@ -169,7 +169,7 @@ async fn no_stored_entry_is_built_from_a_copy(site: Site) {
 }
 
 async fn a_stored_value_under_the_same_key_is_kept_apart(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
     async fn optional(caller: Caller) -> Result<Option<u64>, Failed> {
         caller.select().await.map(Some)
     }

@@ -1,6 +1,6 @@
 //! Each test tries to leave a process with a copy of version 1 after a write of version 2.
 
-use cacheable_runtime::{cache_evict, cacheable};
+use cacheable_runtime::{cache_evict, cacheable, key};
 use futures_util::FutureExt;
 use test_harness::{Answer, Caller, Site, on_each_store, write, write_by_tag};
 use test_support::{Command, eventually};
@@ -38,7 +38,7 @@ impl Marker {
     }
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
 async fn read_marker(caller: Caller) {}
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use cacheable_runtime::{Cache, ErrorKind, Policy, cacheable};
+use cacheable_runtime::{Cache, ErrorKind, Policy, cacheable, key};
 use futures_util::future::join_all;
 use test_harness::{
     Answer, Caller, Crowd, Failure, HOUR, Site, on_each_store, read, read_unlocked, unreachable_url,
@@ -31,7 +31,7 @@ on_each_store!(
     no_mix_of_callers_passes_the_limit,
 );
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", max_loads = 1, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", max_loads = 1, cache = caller.cache)]
 pub async fn read_limited(caller: Caller) -> Answer {
     caller.select().await
 }
@@ -138,7 +138,7 @@ async fn a_load_that_fails_passes_its_permit_on(site: Site) {
 }
 
 async fn each_function_has_its_own_limit(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", max_loads = 1, cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", max_loads = 1, cache = caller.cache)]
     async fn read_other(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -170,12 +170,12 @@ async fn a_policys_limit_goes_by_template(site: Site) {
 }
 
 async fn the_end_of_a_wait_gives_up_or_stays_in_the_queue(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", wait = "20ms",
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", wait = "20ms",
         on_timeout = |error| Err(error.to_string()), cache = caller.cache)]
     async fn giving_up(caller: Caller) -> Result<u64, String> {
         Ok(0)
     }
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", wait = "20ms", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", wait = "20ms", cache = caller.cache)]
     async fn impatient(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -197,7 +197,7 @@ async fn the_end_of_a_wait_gives_up_or_stays_in_the_queue(site: Site) {
 }
 
 async fn a_stale_value_is_served_rather_than_queue(site: Site) {
-    #[cacheable(key = "row:1", ttl = |version| life(*version), stale = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = |version| life(*version), stale = "1h", cache = caller.cache)]
     async fn read_stale(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -215,7 +215,7 @@ async fn a_stale_value_is_served_rather_than_queue(site: Site) {
 }
 
 async fn a_spawned_load_keeps_its_permit_when_its_caller_gives_up(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", spawn = true, max_loads = 1, cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", spawn = true, max_loads = 1, cache = caller.cache)]
     async fn read_spawned(caller: Caller) -> Answer {
         caller.select().await
     }

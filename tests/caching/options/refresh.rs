@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cacheable_runtime::{ErrorKind, cacheable, in_transaction};
+use cacheable_runtime::{ErrorKind, cacheable, in_transaction, key};
 use test_harness::{
     Answer, Caller, Failed, Failure, Site, on_each_store, read, unreachable_url, write,
 };
 use test_support::eventually;
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", refresh = force, unless = |row| *row == 9, local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", refresh = force, unless = |row| *row == 9, local = true, cache = caller.cache)]
 async fn row(caller: Caller, force: bool) -> Answer {
     caller.select().await
 }
@@ -143,7 +143,7 @@ async fn it_queues_under_max_loads_and_holds_no_lock_meanwhile() {
 
 #[tokio::test]
 async fn in_an_outage_it_runs_the_body_or_its_fallback() {
-    #[cacheable(key = "row:<caller.id>", ttl = Duration::from_secs(9), refresh = true, cache = caller.cache,
+    #[cacheable(key = key!("row:<caller.id>"), ttl = Duration::from_secs(9), refresh = true, cache = caller.cache,
         on_unavailable = |error| { assert_eq!(error.kind(), ErrorKind::Unavailable); Err(Failed) })]
     async fn costly(caller: Caller) -> Answer {
         caller.select().await

@@ -1,6 +1,6 @@
 //! `spawn`.
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use test_harness::{Answer, Caller, Failed, Site, on_each_store, read, write, write_by_tag};
 use test_support::{Gate, eventually};
 
@@ -19,12 +19,12 @@ on_each_store!(
     a_body_can_reach_its_own_key,
 );
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", tags = ["rows"], spawn = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows"], spawn = true, cache = caller.cache)]
 async fn read_spawned(caller: Caller) -> Answer {
     caller.select().await
 }
 
-#[cacheable(key = "row:1", ttl = |version| life(*version), stale = "1h", tags = ["rows"], spawn = true,
+#[cacheable(key = key!("row:1"), ttl = |version| life(*version), stale = "1h", tags = ["rows"], spawn = true,
     cache = caller.cache)]
 async fn read_refreshing(caller: Caller) -> Answer {
     caller.select().await
@@ -133,7 +133,7 @@ async fn the_body_runs_in_the_callers_scope(site: Site) {
     async fn read_page() -> u64 {
         read_row().await
     }
-    #[cacheable(key = "row:1", ttl = "1h")]
+    #[cacheable(key = key!("row:1"), ttl = "1h")]
     async fn read_row() -> u64 {
         7
     }
@@ -142,7 +142,7 @@ async fn the_body_runs_in_the_callers_scope(site: Site) {
 }
 
 async fn a_body_can_reach_its_own_key(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", spawn = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", spawn = true, cache = caller.cache)]
     async fn outer(caller: Caller) -> Answer {
         read(caller).await
     }

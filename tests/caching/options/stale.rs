@@ -32,7 +32,7 @@ pub fn life(version: u64) -> Duration {
     if version == 1 { BRIEF } else { HOUR }
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = |version| life(*version), stale = "1h", tags = ["rows"],
+#[cacheable(key = key!("row:<caller.id>"), ttl = |version| life(*version), stale = "1h", tags = ["rows"],
     cache = caller.cache)]
 async fn read_stale(caller: Caller) -> Answer {
     caller.select().await
@@ -171,7 +171,7 @@ async fn a_refresh_that_fails_after_a_put_serves_no_older_value(site: Site) {
 }
 
 async fn the_old_value_ends_with_the_window(site: Site) {
-    #[cacheable(key = "row:1", ttl = BRIEF, stale = BRIEF, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = BRIEF, stale = BRIEF, cache = caller.cache)]
     async fn read_briefly(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -224,7 +224,7 @@ async fn a_full_redis_does_not_prolong_a_stale_value() {
 /// Such an error cannot be held across an `await`, and a second look must not block the thread.
 #[tokio::test]
 async fn a_failed_refresh_with_an_error_that_is_not_send_returns_without_another_look() {
-    #[cacheable(key = "row:1", ttl = BRIEF, stale = "1h", tags = ["rows"], cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = BRIEF, stale = "1h", tags = ["rows"], cache = caller.cache)]
     async fn read_boxed(caller: Caller) -> Result<u64, Box<dyn std::error::Error>> {
         caller.select().await.map_err(|_| "failed".into())
     }

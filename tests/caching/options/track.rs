@@ -11,12 +11,12 @@ use test_harness::{
 };
 use test_support::{Logs, eventually};
 
-#[cacheable(key = "page:<caller.id>", ttl = "1h", track = true, cache = caller.cache)]
+#[cacheable(key = key!("page:<caller.id>"), ttl = "1h", track = true, cache = caller.cache)]
 async fn page(caller: Caller) -> Answer {
     read_tagged(caller).await
 }
 
-#[cacheable(key = "page:<caller.id>", ttl = "1h", cache = caller.cache)]
+#[cacheable(key = key!("page:<caller.id>"), ttl = "1h", cache = caller.cache)]
 async fn untracked_page(caller: Caller) -> Answer {
     read_tagged(caller).await
 }
@@ -36,7 +36,7 @@ async fn kept(caller: Caller) -> Answer {
     Ok(kept_row(caller.clone()).await? + page(caller.on_row(2)).await?)
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", local = "only", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = "only", cache = caller.cache)]
 async fn kept_row(caller: Caller) -> Answer {
     caller.select().await
 }
@@ -130,7 +130,7 @@ async fn a_batch_and_its_absences_are_parts(site: Site) {
 }
 
 async fn joined_spawned_and_hand_written_calls_are_parts(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", spawn = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", spawn = true, cache = caller.cache)]
     async fn spawned(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -240,7 +240,7 @@ async fn local_copies_follow_the_parts(site: Site) {
 }
 
 async fn a_part_that_another_caller_kept_here_counts_as_its_own(site: Site) {
-    #[cacheable(key = "view:<n>", ttl = "1h", track = true, local = "only", cache = caller.cache, skip(caller))]
+    #[cacheable(key = key!("view:<n>"), ttl = "1h", track = true, local = "only", cache = caller.cache, skip(caller))]
     async fn view(caller: Caller, n: u8) -> Answer {
         kept_row(caller).await
     }
@@ -321,7 +321,7 @@ async fn a_refused_eviction_of_a_part_is_seen_by_its_own_process() {
 
 #[tokio::test(start_paused = true)]
 async fn an_entry_is_fresh_no_longer_than_its_oldest_part() {
-    #[cacheable(key = "row:<caller.id>", ttl = "1m", jitter = 0, stale = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1m", jitter = 0, stale = "1h", cache = caller.cache)]
     async fn brief(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -411,7 +411,7 @@ async fn in_an_outage_callers_share_a_load_and_a_kept_value_follows_its_parts() 
 
 #[tokio::test]
 async fn in_an_outage_a_part_that_another_caller_loaded_counts_as_its_own() {
-    #[cacheable(key = "view:<n>", ttl = "1h", track = true, cache = caller.cache, skip(caller))]
+    #[cacheable(key = key!("view:<n>"), ttl = "1h", track = true, cache = caller.cache, skip(caller))]
     async fn view(caller: Caller, n: u8) -> Answer {
         read(caller).await
     }

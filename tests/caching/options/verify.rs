@@ -141,7 +141,7 @@ async fn a_key_that_cannot_tell_two_calls_apart_is_found_and_no_value_is_logged(
         }
     }
 
-    #[cacheable(key = "login:<login:hash>", ttl = "1h")]
+    #[cacheable(key = key!("login:<login:hash>"), ttl = "1h")]
     async fn user_of(login: Login) -> String {
         login.1.to_owned()
     }

@@ -1,6 +1,6 @@
 //! `wait` and `on_timeout`.
 
-use cacheable_runtime::{ErrorKind, cacheable};
+use cacheable_runtime::{ErrorKind, cacheable, key};
 use futures_util::future::join_all;
 use test_harness::{Answer, Caller, Site, on_each_store, read};
 
@@ -10,13 +10,13 @@ on_each_store!(
     without_on_timeout_a_waiter_loads_for_itself,
 );
 
-#[cacheable(key = "row:<caller.id>", ttl = 300, wait = "20ms", on_timeout = |error| Err(error.kind()),
+#[cacheable(key = key!("row:<caller.id>"), ttl = 300, wait = "20ms", on_timeout = |error| Err(error.kind()),
     cache = caller.cache)]
 async fn read_or_give_up(caller: Caller) -> Result<u64, ErrorKind> {
     Ok(caller.select().await.unwrap())
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = 300, wait = "20ms", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = 300, wait = "20ms", cache = caller.cache)]
 async fn read_impatiently(caller: Caller) -> Answer {
     caller.select().await
 }

@@ -56,7 +56,7 @@ async fn a_failed_load_that_nobody_awaits_leaves_nothing(site: Site) {
 }
 
 async fn a_call_dropped_at_any_await_leaves_no_lock(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
     async fn read_yielding(caller: Caller) -> Answer {
         yield_now().await;
         caller.select().await
@@ -125,7 +125,7 @@ async fn a_body_that_always_fails_answers_a_thousand_callers_in_few_rounds(site:
 }
 
 /// `rounds` is the longest chain of bodies in which each began after the one before had ended.
-#[cacheable(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
 async fn fail_in_next_round(caller: Caller, rounds: Arc<AtomicUsize>) -> Answer {
     let round = rounds.load(SeqCst) + 1;
     sleep(Duration::from_millis(50)).await;

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use test_harness::{Answer, Backend, Caller, Failed, HOUR, Site};
 use tokio::time::{Instant, advance, sleep, timeout};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-#[cacheable(key = "row:<caller.id>", ttl = "5m", tags = ["rows"], cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "5m", tags = ["rows"], cache = caller.cache)]
 async fn shared(caller: Caller) -> Answer {
     caller.select().await
 }

@@ -1,8 +1,8 @@
 //! What counts as a value, as an absence and as an error.
 
 use cacheable_runtime::{Cache, cacheable, key};
-use serde::de::DeserializeOwned;
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 use test_harness::{Failed, Site, on_each_store};
 
 on_each_store!(
@@ -13,24 +13,24 @@ on_each_store!(
     an_error_is_never_stored,
 );
 
-#[cacheable(key = "user:<id>", ttl = 300, cache = cache)]
+#[cacheable(key = key!("user:<id>"), ttl = 300, cache = cache)]
 async fn plain(cache: &Cache, id: u64, _loaded: &str) -> String {
     _loaded.to_owned()
 }
 
-#[cacheable(key = "user:<id>", ttl = 300, cache = cache)]
+#[cacheable(key = key!("user:<id>"), ttl = 300, cache = cache)]
 async fn optional(cache: &Cache, id: u64, _loaded: &str) -> Option<String> {
     Some(_loaded.to_owned())
 }
 
-#[cacheable(key = "user:<id>", ttl = 300, cache = cache)]
+#[cacheable(key = key!("user:<id>"), ttl = 300, cache = cache)]
 async fn fallible(cache: &Cache, id: u64, _loaded: &str) -> anyhow::Result<String> {
     Ok(_loaded.to_owned())
 }
 
 type Row = Result<Option<String>, Failed>;
 
-#[cacheable(key = "user:<id>", ttl = 300, cache = cache)]
+#[cacheable(key = key!("user:<id>"), ttl = 300, cache = cache)]
 async fn both(cache: &Cache, id: u64, body: impl Future<Output = Row>) -> Row {
     body.await
 }

@@ -6,7 +6,7 @@ use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use futures_util::{StreamExt, stream};
 use test_harness::{Answer, Caller, Site, on_each_store, put, read, unreachable_url};
 use test_support::{Gate, Logs, Server, eventually, soon};
@@ -51,7 +51,7 @@ async fn the_consumer_of_a_buffered_stream_can_call_a_key_that_the_stream_loads(
 
 /// The call may be asking for the lock, in its body, or storing. Another process must get on too.
 async fn a_call_that_is_left_at_any_await_holds_nobody_up(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", tags = ["rows"], cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows"], cache = caller.cache)]
     async fn read_yielding(caller: Caller) -> Answer {
         tokio::task::yield_now().await;
         caller.select().await
@@ -129,7 +129,7 @@ async fn a_holder_that_is_left_during_an_outage_holds_nobody_up() {
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_body_that_computes_for_long_is_not_taken_over() {
-    #[cacheable(key = "row:1", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", cache = caller.cache)]
     async fn compute(caller: Caller) -> Answer {
         let version = caller.select().await;
         let waker = poll_fn(|context| Poll::Ready(context.waker().clone())).await;
@@ -147,7 +147,7 @@ async fn a_body_that_computes_for_long_is_not_taken_over() {
 }
 
 async fn the_builders_wait_ends_a_deadlock_over_a_pool(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", skip(pool), cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", skip(pool), cache = caller.cache)]
     async fn read_pooled(caller: Caller, pool: Option<&Semaphore>, gate: &Gate) -> Answer {
         gate.pass().await;
         if let Some(pool) = pool {
@@ -174,7 +174,7 @@ async fn the_builders_wait_ends_a_deadlock_over_a_pool(site: Site) {
 
 #[tokio::test]
 async fn a_functions_own_wait_comes_before_the_builders() {
-    #[cacheable(key = "row:1", ttl = "1h", wait = "20ms", on_timeout = |_| Ok(0), cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", wait = "20ms", on_timeout = |_| Ok(0), cache = caller.cache)]
     async fn impatient(caller: Caller) -> Answer {
         caller.select().await
     }

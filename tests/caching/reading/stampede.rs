@@ -1,6 +1,6 @@
 //! Callers of a cold key cause one load.
 
-use cacheable_runtime::{Cache, cacheable};
+use cacheable_runtime::{Cache, cacheable, key};
 use futures_util::future::join_all;
 use test_harness::{Answer, Caller, Site, on_each_store, read, read_unlocked};
 use test_support::Gate;
@@ -16,7 +16,7 @@ on_each_store!(
 );
 
 async fn a_hundred_callers_cause_one_load(site: Site) {
-    #[cacheable(key = "row:1", ttl = 300, lock = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = 300, lock = true, cache = caller.cache)]
     async fn read_locked(caller: Caller) -> Answer {
         caller.select().await
     }

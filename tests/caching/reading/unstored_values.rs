@@ -1,6 +1,6 @@
 //! A value that is too large to store still reaches the callers that wait for it in its process.
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use test_harness::{Answer, Caller, Site, on_each_store, write, write_by_tag};
 use test_support::eventually;
 
@@ -11,7 +11,7 @@ on_each_store!(
 );
 
 /// The version, many times over.
-#[cacheable(key = "row:<caller.id>", ttl = "1h", tags = ["rows"], cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows"], cache = caller.cache)]
 async fn read_large(caller: Caller) -> Vec<u64> {
     vec![caller.select().await.unwrap(); 1000]
 }
@@ -78,7 +78,7 @@ async fn it_does_not_reach_a_caller_that_came_after_a_write(site: Site) {
 }
 
 async fn a_value_that_unless_refuses_is_not_shared(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", unless = |_| true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", unless = |_| true, cache = caller.cache)]
     async fn read_once(caller: Caller) -> Answer {
         caller.select().await
     }

@@ -222,7 +222,7 @@ async fn evict_all_takes_any_number_of_keys(site: Site) {
 /// Readers come ten times as fast as loads end, and every load is voided. Time is counted in
 /// loads that ran one after another, so a queue shows whatever the machine's speed.
 async fn constant_eviction_starves_no_reader(site: Site) {
-    #[cacheable(key = "row:1", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", cache = caller.cache)]
     async fn read_in_vain(caller: Caller, writer: Caller, rounds: Arc<AtomicUsize>) -> Answer {
         let round = rounds.load(SeqCst) + 1;
         let answer = caller.select().await;

@@ -1,8 +1,6 @@
 //! A key that is written while it loads: the voided load's value reaches those who may have it.
 
-use std::time::Duration;
-
-use cacheable_runtime::{Policy, cacheable};
+use cacheable_runtime::{cacheable, key};
 use test_harness::{
     Answer, Caller, Failed, Network, Parked, Site, put, read, read_tagged, write, write_by_tag,
 };
@@ -232,7 +230,7 @@ async fn voided_loads_that_fail_do_not_keep_a_waiter_for_ever() {
 
 #[tokio::test]
 async fn each_eviction_costs_one_load_however_many_processes_wait() {
-    #[cacheable(key = "row:1", ttl = "1h", skip(gate), cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", skip(gate), cache = caller.cache)]
     async fn read_slowly(caller: Caller, gate: Gate) -> Answer {
         let version = caller.select().await;
         gate.pass().await;
@@ -278,11 +276,7 @@ async fn a_handover_expires_and_is_stored_as_documented() {
 
     voided.finish().await.unwrap();
     waiter.await.unwrap().unwrap();
-    let policy = Policy::ttl(Duration::from_secs(60));
-    site.far()
-        .cache
-        .put(site.far().on_row(2).key(), &1_u64, policy)
-        .await;
+    read(site.far().on_row(2)).await.unwrap();
     let (token, entry) = (&lock[4..4 + 45], net.server.get("row:2").unwrap());
     assert_eq!(
         net.server.get(HANDOVER).unwrap(),

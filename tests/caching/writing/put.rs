@@ -125,7 +125,7 @@ async fn a_false_condition_leaves_the_cache_alone(site: Site) {
 }
 
 async fn an_absence_replaces_the_entry(site: Site) {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
     async fn find(caller: Caller) -> Option<u64> {
         caller.select().await.ok()
     }
@@ -163,7 +163,7 @@ async fn the_entry_has_the_given_version(site: Site) {
     async fn put_second(caller: Caller) -> Answer {
         caller.update().await
     }
-    #[cacheable(key = "row:1", ttl = "1h", version = 2, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", version = 2, cache = caller.cache)]
     async fn read_second(caller: Caller) -> Answer {
         caller.select().await
     }

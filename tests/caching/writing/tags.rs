@@ -17,13 +17,13 @@ on_each_store!(
     a_load_longer_than_the_lease_keeps_its_tags,
 );
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", tags = ["rows", "org:<org>"], skip(org),
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows", "org:<org>"], skip(org),
     cache = caller.cache)]
 async fn read_in_org(caller: Caller, org: u64) -> Answer {
     caller.select().await
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "50ms", tags = ["rows"], cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "50ms", tags = ["rows"], cache = caller.cache)]
 async fn read_briefly(caller: Caller) -> Answer {
     caller.select().await
 }

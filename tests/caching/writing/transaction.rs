@@ -23,12 +23,12 @@ fn policy() -> Policy {
     Policy::ttl(HOUR)
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
 async fn read_local(caller: Caller) -> Answer {
     caller.select().await
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", spawn = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", spawn = true, cache = caller.cache)]
 async fn read_spawned(caller: Caller) -> Answer {
     read(caller.on_row(1)).await
 }

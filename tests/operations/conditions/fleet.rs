@@ -1,6 +1,6 @@
 //! Who hears the cache's channel, and from which server.
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use test_harness::{Answer, Caller, Network, Site, read, write};
 use test_support::{Command, Server, eventually, soon};
 
@@ -39,7 +39,7 @@ fn start() -> (Site, Network) {
     (site.in_namespace(""), net)
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
 async fn read_local(caller: Caller) -> Answer {
     caller.select().await
 }

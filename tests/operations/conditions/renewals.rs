@@ -61,7 +61,7 @@ async fn a_late_renewal_does_not_lengthen_a_cool_down() {
 
 #[tokio::test]
 async fn a_load_beside_a_refresh_that_fails_outlasts_the_cool_down() {
-    #[cacheable(key = "row:<caller.id>", ttl = "1ms", stale = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1ms", stale = "1h", cache = caller.cache)]
     async fn read_stale(caller: Caller) -> Answer {
         caller.select().await
     }

@@ -5,7 +5,7 @@ use std::task::Poll;
 use std::thread;
 use std::time::Duration;
 
-use cacheable_runtime::cacheable;
+use cacheable_runtime::{cacheable, key};
 use futures_executor::block_on;
 use futures_util::future::select;
 use test_harness::{Answer, Caller, Site, read, write};
@@ -82,12 +82,12 @@ fn runtimes_without_a_driver_are_served_and_harm_no_other() {
     });
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
 async fn read_local(caller: Caller) -> Answer {
     Ok(caller.table.select(&[caller.id])[0])
 }
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", spawn = true, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", spawn = true, cache = caller.cache)]
 async fn read_spawned(caller: Caller) -> Answer {
     Ok(caller.table.select(&[caller.id])[0])
 }
@@ -148,7 +148,7 @@ fn a_waiter_inside_block_on_is_woken() {
 /// The caller runs the load, since its task cannot begin. That looks the same on a runtime that is only busy.
 #[test]
 fn a_spawned_load_that_its_caller_has_begun_still_outlives_it() {
-    #[cacheable(key = "row:<caller.id>", ttl = "1h", spawn = true, cache = caller.cache)]
+    #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", spawn = true, cache = caller.cache)]
     async fn read_gated(caller: Caller) -> Answer {
         caller.select().await
     }

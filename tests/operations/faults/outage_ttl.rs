@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cacheable_runtime::{cacheable, in_transaction};
+use cacheable_runtime::{cacheable, in_transaction, key};
 use test_harness::{
     Answer, Caller, Failed, Failure, HOUR, Network, Site, put_tagged, read, read_tagged, write,
     write_by_tag,
@@ -133,7 +133,7 @@ async fn a_value_lasts_no_longer_than_the_setting_or_its_own_ttl() {
 
 #[tokio::test]
 async fn refused_values_errors_and_reads_in_a_transaction_are_not_kept() {
-    #[cacheable(key = "row:1", ttl = "1h", unless = |_| true, cache = caller.cache)]
+    #[cacheable(key = key!("row:1"), ttl = "1h", unless = |_| true, cache = caller.cache)]
     async fn refused(caller: Caller) -> Answer {
         caller.select().await
     }
@@ -175,7 +175,7 @@ async fn a_cached_body_does_not_build_on_a_kept_value() {
 
 #[tokio::test]
 async fn kept_values_stay_within_the_memory_limit() {
-    #[cacheable(key = "page:<id>", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("page:<id>"), ttl = "1h", cache = caller.cache)]
     async fn page(caller: &Caller, id: u32) -> String {
         "x".repeat(2_000)
     }
@@ -217,7 +217,7 @@ async fn on_a_cluster_only_the_keys_of_a_dead_node_are_kept() {
 
 #[tokio::test]
 async fn nested_callers_share_a_load_that_began_after_they_came() {
-    #[cacheable(key = "page:<page>", ttl = "1h", cache = caller.cache)]
+    #[cacheable(key = key!("page:<page>"), ttl = "1h", cache = caller.cache)]
     async fn page(caller: Caller, page: u64) -> Answer {
         read(caller).await
     }

@@ -191,7 +191,7 @@ impl Serialize for Unwritable {
 
 #[tokio::test]
 async fn no_event_at_any_level_shows_a_value() {
-    #[cacheable(key = "vault:<id>", ttl = 300)]
+    #[cacheable(key = "vault:<id>", ttl = 300, skip(result))]
     async fn read<T: PartialEq + Serialize + DeserializeOwned>(
         id: u8,
         result: Result<T, &str>,

@@ -7,7 +7,7 @@ use tokio::time::advance;
 const ROW: &str = "row:<caller.id>";
 const MINUTE: Duration = Duration::from_secs(60);
 
-#[cacheable(key = "row:<caller.id>", ttl = "1h", local = true, refresh = force, cache = caller.cache)]
+#[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = true, refresh = force, cache = caller.cache)]
 async fn read_local(caller: Caller, force: bool) -> Answer {
     caller.select().await
 }

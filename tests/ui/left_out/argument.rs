@@ -1,5 +1,3 @@
-#![deny(deprecated)]
-
 use cacheable_runtime::cacheable;
 
 #[cacheable(key = "user:<id>", ttl = 60)]
