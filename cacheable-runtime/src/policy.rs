@@ -259,7 +259,7 @@ impl Policy {
         self
     }
 
-    /// Whether a value is stored although it comes back changed. The call that loads it then gets
+    /// Whether a value is stored although it comes back changed, or is not equal to itself. The call that loads it then gets
     /// the changed copy too. The default is `false`.
     pub fn lossy(mut self, lossy: bool) -> Self {
         self.is_lossy = lossy;

@@ -112,7 +112,7 @@ async fn locks_atomics_channels_trait_objects_and_code_are_handles() {
     #[cacheable(key = "shared", ttl = 60)]
     async fn shared(rows: Arc<Mutex<Vec<u64>>>, calls: &AtomicU32, log: Option<mpsc::Sender<()>>) {
         calls.fetch_add(1, Relaxed);
-        ran(drop((rows, log)));
+        drop(ran((rows, log)));
     }
     #[cacheable(key = "sources", ttl = 60)]
     async fn sources<S: Source>(object: &dyn Source, generic: S, opaque: &impl Source) -> u64 {
@@ -252,7 +252,7 @@ async fn a_multiplexed_connection_is_a_handle() {
     let client = redis::Client::open(server.url()).unwrap();
     let mut redis = client.get_multiplexed_async_connection().await.unwrap();
     assert_cached(1, async || {
-        assert_eq!(ping(&mut redis).await.unwrap(), "PONG")
+        assert_eq!(ping(&mut redis).await.unwrap(), "PONG");
     })
     .await;
 }

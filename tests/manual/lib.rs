@@ -11,6 +11,7 @@ macro_rules! pages {
 pages! {
     readme = "README.md",
     readme_zh_cn = "README.zh-CN.md",
+    changelog = "CHANGELOG.md",
     architecture = "docs/architecture.md",
     compression_and_encryption = "docs/compression-and-encryption.md",
     consistency = "docs/consistency.md",
@@ -19,12 +20,12 @@ pages! {
     glossary = "docs/glossary.md",
     hosting = "docs/hosting.md",
     how_it_works = "docs/how-it-works.md",
+    keys = "docs/keys.md",
     migrating = "docs/migrating.md",
     observability = "docs/observability.md",
     production = "docs/production.md",
     recipes = "docs/recipes.md",
     runbook = "docs/runbook.md",
-    upgrading = "docs/upgrading.md",
     values = "docs/values.md",
 }
 

@@ -33,7 +33,8 @@ impl Shop {
 
 #[tokio::test]
 async fn an_entry_with_a_namespace_and_a_field() {
-    let expected = "c143424c 03 8584c1d38446fd35 01 00000000 0000000000000000 00000000 00 f3fbbc384d518cd9
+    let expected =
+        "c143424c 03 8584c1d38446fd35 01 00000000 0000000000000000 00000000 00 f3fbbc384d518cd9
                     00000010 4dfb5ae46bc5886d fff3eb0c707197bf 00000004 1026c774 c3";
     let server = Server::start();
     Shop::open(&server, 7).is_open().await;
@@ -61,7 +62,7 @@ async fn an_entry_that_is_cut_short_or_has_half_a_fact_is_a_miss() {
     let half_a_fact = [&whole[..39], &[0, 0, 0, 8], &whole[51..]].concat();
     let cut_short = (14..whole.len()).map(|len| whole[..len].to_vec());
     for damaged in cut_short.chain([half_a_fact]) {
-        server.set("shop:open", &sealed(damaged));
+        server.set("shop:open", sealed(damaged));
         assert_eq!(shop.cache.get::<bool>(key!("open")).await.unwrap(), None);
     }
 }

@@ -6,6 +6,10 @@ use crate::key::Key;
 use crate::policy::Policy;
 
 /// A local hit makes and drops one, which costs more as a `SmallVec`.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "a box would cost each hit an allocation"
+)]
 pub(super) enum Queries {
     One(Query),
     Many(Vec<Query>),
