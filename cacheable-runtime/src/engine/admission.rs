@@ -23,7 +23,8 @@ pub(super) enum LockState {
     Held(Attempt),
     /// Somebody else has it.
     Busy(Holder),
-    /// The store cannot say, so this process must keep order among its own callers.
+    /// The store cannot say, or its lock is busy with loads that are of no use here. So this process must
+    /// keep order among its own callers.
     StoreUnusable,
 }
 

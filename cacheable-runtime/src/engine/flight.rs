@@ -1,8 +1,8 @@
 //! The callers in this process that have missed one key, and what they share: the order of their
 //! arrivals, the decision who loads, and the value.
 //!
-//! Callers whose origins differ cannot share a value. Each *lane* of them has a flight of its own, and
-//! the flights of one key meet only in the store, as two processes do.
+//! Callers that differ in a recorded input, such as a tenant, cannot share a value. Each *lane* of them has
+//! a flight of its own, and the flights of one key meet only in the store, as two processes do.
 
 use std::collections::hash_map::Entry as Slot;
 use std::sync::{Arc, Weak};
@@ -202,6 +202,13 @@ impl Drop for Flight {
 impl Waiter {
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         self.flight.state.lock()
+    }
+
+    pub(super) fn has_other_lanes(&self) -> bool {
+        let table = self.flight.table.lock();
+        table
+            .get(&self.flight.key)
+            .is_some_and(|lanes| lanes.len() > 1)
     }
 
     pub(super) fn has_answer(&self) -> bool {

@@ -4,7 +4,7 @@ use super::flight::Waiter;
 use super::query::Query;
 use super::verdict::Miss;
 use crate::error::Error;
-use crate::store::{Awaited, Claim, Rejected};
+use crate::store::{Awaited, Claim, Holder, Rejected};
 
 /// After this many unusable entries in a row, the caller stops looking at new ones and loads.
 const MOST_REJECTIONS: u8 = 4;
@@ -39,9 +39,8 @@ pub(super) struct Missing<'a> {
     /// What was last learnt about its entry.
     miss: Miss,
     rejections: u8,
-    /// Whether a load has ended since the lookup, with a value for callers of another origin. The next
-    /// may be theirs too, so this caller waits for no other lock: with a thousand tenants under one key, it would wait for them all.
-    pub(super) is_contested: bool,
+    /// Whether a load has ended since the lookup, with a value for callers of another origin.
+    pub(super) has_met_other_origin: bool,
     /// Whether the store was down when it was last asked.
     pub(super) is_in_outage: bool,
 }
@@ -63,7 +62,7 @@ impl<'a> Missing<'a> {
             is_in_outage: miss.outage().is_some(),
             miss,
             rejections: 0,
-            is_contested: false,
+            has_met_other_origin: false,
         }
     }
 
@@ -89,8 +88,21 @@ impl<'a> Missing<'a> {
     /// Notes what the store had, so that it is not asked for the same again.
     pub(super) fn note_miss(&mut self, miss: Miss) {
         self.rejections = self.rejections.saturating_add(1);
-        self.is_contested |= matches!(miss, Miss::OtherOrigin(_));
+        self.has_met_other_origin |= matches!(miss, Miss::OtherOrigin(_));
         (self.is_in_outage, self.miss) = (miss.outage().is_some(), miss);
+    }
+
+    /// Whether the caller has waited through a load for callers of another origin, and `holder` may be the
+    /// next. It then loads without the lock, and stores nothing. Otherwise a thousand tenants under one key
+    /// would load one after another.
+    pub(super) fn is_contested(&self, holder: &Holder) -> bool {
+        let has_changed_hands = || {
+            let seen = &self.waiter.state().seen_tokens;
+            seen.as_ref()
+                .is_some_and(|seen| seen.is_later(&holder.attempt.fence.token))
+        };
+        // A load that is voided leaves no entry to tell by.
+        self.has_met_other_origin || has_changed_hands() && self.waiter.has_other_lanes()
     }
 
     /// The caller has given its locks back in order to wait.

@@ -273,7 +273,9 @@ impl<'a> MissResolver<'a> {
             let key = &mut self.caller.keys[at];
             match reply {
                 Ok(Acquired::Held(attempt)) => locks.push((at, look, LockState::Held(attempt))),
-                Ok(Acquired::Busy(_)) if key.is_contested && mode != Mode::StaleReload => {
+                Ok(Acquired::Busy(holder))
+                    if mode != Mode::StaleReload && key.is_contested(&holder) =>
+                {
                     locks.push((at, look, LockState::StoreUnusable));
                 }
                 Ok(Acquired::Busy(holder)) => locks.push((at, look, LockState::Busy(holder))),

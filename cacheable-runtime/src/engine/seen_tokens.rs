@@ -74,6 +74,11 @@ impl SeenTokens {
         self.first = Some(token.clone());
     }
 
+    /// Whether `token` has followed the first that was waited for.
+    pub(super) fn is_later(&self, token: &Token) -> bool {
+        self.first.as_ref().is_some_and(|first| first != token)
+    }
+
     pub(super) fn awaited(&self) -> Awaited {
         let fences = || self.awaited.iter().map(|seen| &seen.fence);
         Awaited {

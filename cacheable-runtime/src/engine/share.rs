@@ -1,6 +1,7 @@
 //! Gives the values that came with a reply to a try at a lock to the waiters who may have them.
 
 use super::missing::Missing;
+use super::query::Unsuitable;
 use super::state::Engine;
 use super::ticket::{RecentFor, Ticket};
 use super::verdict::{Found, Miss, Sent, Verdict};
@@ -61,6 +62,7 @@ pub(super) async fn handovers(
     let are_current = engine.are_current(entries.collect()).await;
     for ((at, recipients, entry, life), is_current) in values.into_iter().zip(are_current) {
         let key = &mut missing[at];
+        key.has_met_other_origin |= matches!(key.query.check(&entry), Err(Unsuitable::Origin(_)));
         let recent_for = if is_current {
             recipients.if_tags_are_valid
         } else {

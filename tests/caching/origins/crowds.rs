@@ -1,6 +1,6 @@
 //! Many callers of one key at once, for several tenants.
 
-use cacheable_runtime::{Cache, cacheable};
+use cacheable_runtime::{Cache, cacheable, key};
 use futures_util::future::join_all;
 use test_harness::{Site, on_each_store};
 use test_support::{Gate, eventually};
@@ -9,6 +9,7 @@ use tokio::task::JoinHandle;
 on_each_store!(
     each_tenant_s_crowd_shares_one_load,
     many_tenants_do_not_load_one_after_another,
+    nor_do_they_while_each_load_is_voided,
 );
 
 #[derive(Clone)]
@@ -53,5 +54,25 @@ async fn many_tenants_do_not_load_one_after_another(site: Site) {
     first.open();
     rest.reached_by(50).await;
     rest.open();
+    finish(calls).await;
+}
+
+/// No entry is ever stored, so none shows that the loads are for other tenants.
+async fn nor_do_they_while_each_load_is_voided(site: Site) {
+    const TENANTS: usize = 30;
+    let (cache, gate) = (site.near().cache, Gate::new());
+    let calls = Vec::from_iter((0..TENANTS).map(|tenant| call(&cache, tenant, &gate)));
+    eventually("they wait", async || {
+        cache.stats().waits == TENANTS as u64 - 1
+    })
+    .await;
+    for load in 1..=4 {
+        gate.reached_by(load).await;
+        cache.evict(key!("plan")).await;
+        gate.reached_by(load + 1).await;
+        gate.admit_one();
+    }
+    gate.reached_by(TENANTS).await;
+    gate.open();
     finish(calls).await;
 }
