@@ -212,30 +212,41 @@ async fn a_variable_that_shadows_an_argument_is_not_that_argument() {
             _ => 0,
         };
         sum += tokio::select! { user = async { rows[0] } => user.rank };
-        tracing::trace!(user.rank = sum, user.total = ?sum);
+        sum += tokio::select! { user = async { rows[0] }, if sum > 0 => user.rank, else => 0 };
+        sum += u64::from(matches!(rows.first(), Some(user) if user.rank > 0));
+        sum += [
+            0,
+            #[cfg(any())]
+            user.only_with_a_feature,
+        ][0];
         #[cfg(any())]
         let _ = user.only_with_a_feature;
         let user = rows[0];
         ran(sum + user.rank)
     }
 
-    assert_cached(1, async || assert_eq!(shadowed(&User { id: 1 }).await, 6)).await;
+    assert_cached(1, async || assert_eq!(shadowed(&User { id: 1 }).await, 8)).await;
 }
 
 #[tokio::test]
-async fn a_counter_in_self_is_no_input() {
+async fn what_is_only_written_to_self_is_no_input() {
     struct Service {
         queries: u32,
+        log: Vec<&'static str>,
     }
     impl Service {
         #[cacheable(key = "counted", ttl = 60)]
         async fn find(&mut self) {
             self.queries += 1;
+            self.log.push("find");
             ran(());
         }
     }
 
-    let mut service = Service { queries: 0 };
+    let mut service = Service {
+        queries: 0,
+        log: Vec::new(),
+    };
     assert_cached(1, async || service.find().await).await;
     assert_eq!(service.queries, 1);
 }
@@ -253,6 +264,36 @@ async fn a_multiplexed_connection_is_a_handle() {
     let mut redis = client.get_multiplexed_async_connection().await.unwrap();
     assert_cached(1, async || {
         assert_eq!(ping(&mut redis).await.unwrap(), "PONG");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn what_is_only_logged_or_named_is_no_input() {
+    #[derive(Clone, Debug)]
+    struct Query {
+        page: u32,
+        trace: u32,
+    }
+
+    #[tracing::instrument]
+    #[cacheable(key = "logged:<query.page>", ttl = 60)]
+    async fn logged(query: &Query, request_id: u32) -> u32 {
+        tracing::debug!(query.text=%query.trace, request_id, "loading");
+        ran(query.page)
+    }
+    #[cacheable(key = "named:<query.page>", ttl = 60)]
+    async fn named(query: &Query) -> serde_json::Value {
+        let query = query.clone();
+        let Query { page, trace: _ } = query;
+        ran(serde_json::json!({ "is_first": query.page == 0 || page == 1 }))
+    }
+
+    let mut trace = 0;
+    assert_cached(2, async || {
+        trace += 1;
+        logged(&Query { page: 1, trace }, trace).await;
+        named(&Query { page: 1, trace }).await;
     })
     .await;
 }

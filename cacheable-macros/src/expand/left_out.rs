@@ -37,7 +37,7 @@ impl Expansion<'_> {
                 _ if owner.is_none() => code!(#private::Receiver),
                 Treatment::CheckedNewtype => code!(#private::Handle),
                 _ if used.place.is_whole() => code!(#private::Data),
-                // If it is none, the error for the whole says enough.
+                // If the argument is data, it gets an error of its own, and its fields need no more.
                 _ if is_checked_whole => code!(#private::Handle),
                 _ => code!(__owner),
             };
@@ -72,7 +72,8 @@ impl Expansion<'_> {
                 let (cfg, field) = (used.cfg.iter(), self.nature_of(&used.place, used.hint));
                 code!(#(#[#cfg])* let __owner = __owner.or(#field);)
             });
-        // A misspelt field in the key then spoils `__owner`, and the field that was meant gets no second error.
+        // The key's fields are asked too. After a typo such as `<query.pgae>`, `__owner` then has no type,
+        // and the compiler adds no second error to say that `query.page` is left out.
         let template = self.options.key().and_then(Key::template);
         let keyed = template.into_iter().flat_map(Template::places);
         let keyed = keyed
@@ -119,7 +120,9 @@ impl Expansion<'_> {
                 format!("put `<{place}>` in the key, or `<{place}:hash>` if it has no `Display`"),
             ],
         };
-        let skip = format!("or add `skip({place})`, if the value does not depend on it");
+        let skip = format!(
+            "or add `skip({place})`, if it is only a way to reach the data, or the value does not depend on it"
+        );
         let (start, end) = match place.is_whole() {
             true => (argument.name.span(), argument.name.span()),
             false => (place.variable.span(), place.end()),

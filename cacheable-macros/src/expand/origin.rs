@@ -167,7 +167,13 @@ impl Expansion<'_> {
             wordings.push(wording);
         }
         let (cfgs, checks) = (&input.argument.cfgs, self.check_left_out(input));
-        code!(#(#cfgs)* { #checks #(#records)* })
+        // The body may allow that for a field, and this code is outside it.
+        let allow = input
+            .places
+            .iter()
+            .any(|used| !used.place.is_whole())
+            .then(|| code!(#[allow(deprecated)]));
+        code!(#(#cfgs)* #allow { #checks #(#records)* })
     }
 
     fn record_value(

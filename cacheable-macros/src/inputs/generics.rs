@@ -4,15 +4,12 @@
 //! pool and with a connection must share their entries.
 
 use quote::ToTokens;
-use syn::{GenericParam, Generics, Ident, Type, TypeParamBound, WherePredicate};
+use syn::{GenericParam, Generics, Ident, PathSegment, Type, TypeParamBound, WherePredicate};
 
 use super::hints::trait_name;
 use crate::function::{Argument, Function};
 use crate::key::names;
 use crate::syntax::{bare_type, first_type_argument, last_segment, referent};
-
-/// Types that are as good as what they hold.
-const POINTERS: &[&str] = &["Arc", "Box", "Option", "Rc"];
 
 /// `settled` are the arguments that are in the key or skipped, and `open` the rest.
 pub(super) fn that_matter<'f>(
@@ -47,14 +44,19 @@ fn is_generic_handle(argument: &Argument) -> bool {
     fn has_arguments(ty: &Type) -> bool {
         let last = last_segment(referent(ty));
         match last.map(|last| (last, first_type_argument(last))) {
-            Some((last, Some(inner))) if POINTERS.iter().any(|name| last.ident == name) => {
-                has_arguments(inner)
-            }
+            Some((last, Some(inner))) if is_pointer(last) => has_arguments(inner),
             Some((last, _)) => !last.arguments.is_none(),
             None => false,
         }
     }
     argument.ty.as_ref().is_some_and(has_arguments)
+}
+
+/// Whether a type of this name is as good as what it holds.
+pub(super) fn is_pointer(name: &PathSegment) -> bool {
+    ["Arc", "Box", "Option", "Rc"]
+        .iter()
+        .any(|pointer| name.ident == pointer)
 }
 
 /// From its declaration, and from the `where` clause.

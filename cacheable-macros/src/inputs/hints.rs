@@ -2,13 +2,22 @@
 
 use syn::{Generics, Ident, Type, TypeParamBound};
 
-use super::generics::bounds_of;
+use super::generics::{bounds_of, is_pointer};
 use crate::function::Argument;
 use crate::place::Place;
 use crate::syntax::{bare_type, first_type_argument, last_segment, referent};
 
 /// The last words of names that are handles. A type with no derives cannot show that it holds a `Mutex`.
-const HANDLES: &[&str] = &["conn", "connection", "database", "db", "pool"];
+const HANDLES: &[&str] = &[
+    "conn",
+    "connection",
+    "database",
+    "db",
+    "pool",
+    "repo",
+    "repository",
+    "store",
+];
 
 /// The last words of types that are data, although the trait objects in their extensions make them look like handles.
 const REQUESTS: &[&str] = &["extensions", "parts", "request"];
@@ -16,6 +25,7 @@ const REQUESTS: &[&str] = &["extensions", "parts", "request"];
 /// Bounds that only data has. Generated code sees no more of a generic argument than its bounds.
 const DATA_BOUNDS: &[&str] = &[
     "AsRef",
+    "AsyncRead",
     "AsyncWrite",
     "Borrow",
     "Display",
@@ -23,7 +33,11 @@ const DATA_BOUNDS: &[&str] = &[
     "Extend",
     "Into",
     "IntoIterator",
+    "IntoUrl",
     "Iterator",
+    "RangeBounds",
+    "Read",
+    "Stream",
     "ToSql",
     "ToString",
     "TryInto",
@@ -81,7 +95,7 @@ fn has_data_bound(ty: &Type, generics: &Generics) -> bool {
                     .path
                     .segments
                     .last()
-                    .filter(|last| last.ident == "Option" || last.ident == "Vec");
+                    .filter(|last| last.ident == "Vec" || is_pointer(last));
                 let inner = last.and_then(first_type_argument);
                 return inner.is_some_and(|inner| has_data_bound(referent(inner), generics));
             }

@@ -8,13 +8,30 @@ use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::visit_mut::{self, VisitMut};
 use syn::{
-    Arm, Attribute, BinOp, Block, Expr, FieldValue, Ident, Item, Local, Macro, Meta, Pat,
-    PatStruct, Stmt, UnOp, parse_quote,
+    Arm, Attribute, BinOp, Block, Expr, ExprMatch, FieldValue, Item, Local, Macro, Meta, Pat, Stmt,
+    parse_quote,
 };
 
-use crate::function::{Argument, each_binding};
+use super::scope::{Matches, Scope, has_positions};
+use crate::function::Argument;
 use crate::place::Place;
-use crate::syntax::{bare_expr, same_name};
+use crate::syntax::bare_expr;
+
+/// Methods that give a future for a future.
+const ADAPTERS: &[&str] = &[
+    "boxed",
+    "in_current_span",
+    "instrument",
+    "map",
+    "map_err",
+    "map_ok",
+];
+
+/// Functions that await their arguments.
+const JOINS: &[&str] = &["join", "try_join"];
+
+/// Methods that only write to a collection, if their result is dropped.
+const WRITES: &[&str] = &["clear", "extend", "insert", "push", "push_back", "push_str"];
 
 pub(super) struct Mention {
     pub(super) place: Place,
@@ -34,8 +51,7 @@ impl Mention {
 }
 
 pub(super) struct Mentions {
-    /// The variables in scope, the innermost last, each with the place that it stands for, if any.
-    scope: Vec<(Ident, Option<Place>)>,
+    scope: Scope,
     conditions: Vec<TokenStream>,
     found: Vec<Mention>,
 }
@@ -54,28 +70,20 @@ impl Mentions {
     }
 
     fn new(arguments: &[Argument]) -> Self {
-        let variable = |Argument { name, .. }: &Argument| (name.clone(), Some(Place::whole(name)));
         Self {
-            scope: arguments.iter().map(variable).collect(),
+            scope: Scope::of(arguments),
             conditions: Vec::new(),
             found: Vec::new(),
         }
     }
 
-    /// The place in an argument that `written` stands for, located where it is written.
-    fn resolve(&self, written: &Place) -> Option<Place> {
-        let mut variables = self.scope.iter().rev();
-        let (_, meant) = variables.find(|(name, _)| same_name(name, &written.variable))?;
-        let mut place = written.fields.iter().fold(meant.clone()?, Place::field);
-        let span = place.variable.span().located_at(written.variable.span());
-        place.variable.set_span(span);
-        Some(place)
+    pub(super) fn mention(&mut self, written: &Place, is_awaited: bool) {
+        if let Some(place) = self.scope.resolve(written) {
+            self.add(place, is_awaited);
+        }
     }
 
-    pub(super) fn mention(&mut self, written: &Place, is_awaited: bool) {
-        let Some(place) = self.resolve(written) else {
-            return;
-        };
+    fn add(&mut self, place: Place, is_awaited: bool) {
         let conditions = self.conditions.clone();
         match self.found.iter_mut().find(|known| known.place == place) {
             Some(known) => {
@@ -92,76 +100,116 @@ impl Mentions {
 
     /// Variables that `visit` binds end with it.
     pub(super) fn scoped(&mut self, visit: impl FnOnce(&mut Self)) {
-        let outer = self.scope.len();
+        let depth = self.scope.depth();
         visit(self);
-        self.scope.truncate(outer);
+        self.scope.leave_to(depth);
     }
 
-    pub(super) fn bind(&mut self, pattern: &mut Pat) {
-        each_binding(pattern, |binding| {
-            self.scope.push((binding.ident.clone(), None))
-        });
+    pub(super) fn shadow(&mut self, pattern: &Pat) {
+        self.scope.shadow(pattern);
     }
 
-    /// Follows a chain of calls that is awaited, back to its first receiver.
+    /// Only the receiver of the awaited call itself counts. In `filter.to_sql().fetch(db).await`, `filter` is data.
     pub(super) fn visit_awaited(&mut self, future: &mut Expr) {
         if let Some(place) = Place::of(future) {
             return self.mention(&place, true);
         }
         match future {
             Expr::MethodCall(call) => {
-                self.visit_awaited(&mut call.receiver);
+                match self.scope.source(&call.receiver) {
+                    Some(receiver) => self.add(receiver, true),
+                    None if ADAPTERS.iter().any(|name| call.method == name) => {
+                        self.visit_awaited(&mut call.receiver)
+                    }
+                    None => self.visit_expr_mut(&mut call.receiver),
+                }
                 call.args
                     .iter_mut()
                     .for_each(|argument| self.visit_expr_mut(argument));
             }
-            Expr::Call(call) if is_named(&call.func, "timeout") && call.args.len() == 2 => {
+            Expr::Call(call) if is_named(&call.func, &["timeout"]) && call.args.len() == 2 => {
                 self.visit_expr_mut(&mut call.args[0]);
                 self.visit_awaited(&mut call.args[1]);
             }
-            Expr::Await(inner) => self.visit_awaited(&mut inner.base),
+            Expr::Call(call) if is_named(&call.func, JOINS) => {
+                call.args
+                    .iter_mut()
+                    .for_each(|argument| self.visit_awaited(argument));
+            }
             Expr::Group(inner) => self.visit_awaited(&mut inner.expr),
             Expr::Paren(inner) => self.visit_awaited(&mut inner.expr),
-            Expr::Reference(inner) => self.visit_awaited(&mut inner.expr),
-            Expr::Try(inner) => self.visit_awaited(&mut inner.expr),
-            Expr::Unary(inner) => self.visit_awaited(&mut inner.expr),
             other => self.visit_expr_mut(other),
         }
     }
 
     /// A field of `self` that is only written to, such as a counter, is no input.
-    fn visit_assigned(&mut self, target: &mut Expr) {
-        let place = Place::of(target).and_then(|written| self.resolve(&written));
-        if place.is_none_or(|place| place.variable != "self") {
+    fn visit_written(&mut self, target: &mut Expr) {
+        let place = Place::of(target).and_then(|written| self.scope.resolve(&written));
+        if place.is_none_or(|place| place.variable != "self" || place.is_whole()) {
             self.visit_expr_mut(target);
         }
     }
 
-    /// `let Self { pool, tenant, .. } = self;` uses those fields, and `let this = self;` gives `self` a second name.
-    fn visit_let(&mut self, pattern: &mut Pat, value: &mut Expr) {
-        let source = aliased(value);
-        match (&*pattern, source) {
-            (Pat::Struct(fields), Some(source)) if is_struct(fields) => {
-                for field in &fields.fields {
-                    self.mention(&source.clone().field(&field.member), false);
-                }
+    /// `let Self { config, .. } = self;` uses nothing yet, but `config.tenant` is then `self.config.tenant`.
+    fn visit_let(&mut self, pattern: &Pat, value: &mut Expr, matches: Matches) {
+        let pairs: Vec<(&Pat, &mut Expr)> = match (pattern, value) {
+            (Pat::Tuple(parts), Expr::Tuple(values)) if has_positions(&parts.elems) => {
+                parts.elems.iter().zip(&mut values.elems).collect()
             }
-            (Pat::Ident(alias), Some(source)) if alias.subpat.is_none() => {
-                // That one is `#[async_trait]`'s, whether or not the body uses `self`.
-                if alias.ident != "__self" {
-                    self.mention(&source, false);
-                }
-                return self
-                    .scope
-                    .push((alias.ident.clone(), self.resolve(&source)));
-            }
-            _ => self.visit_expr_mut(value),
+            pair => vec![pair],
+        };
+        // Each value is read before any of the new variables exists.
+        let sources = Vec::from_iter(
+            pairs
+                .into_iter()
+                .map(|(part, value)| (part, self.visit_source(value))),
+        );
+        for (part, source) in sources {
+            self.bind(part, source, matches);
         }
-        self.bind(pattern);
+    }
+
+    /// Returns the place that a pattern is to take apart, if `value` is one.
+    fn visit_source(&mut self, value: &mut Expr) -> Option<Place> {
+        let source = self.scope.source(value);
+        if source.is_none() {
+            self.visit_expr_mut(value);
+        }
+        source
+    }
+
+    fn bind(&mut self, pattern: &Pat, source: Option<Place>, matches: Matches) {
+        let Some(source) = source else {
+            return self.scope.shadow(pattern);
+        };
+        for place in self.scope.destructure(pattern, source, matches) {
+            self.add(place, false);
+        }
+    }
+
+    fn visit_match(&mut self, ExprMatch { expr, arms, .. }: &mut ExprMatch) {
+        let source = self.visit_source(expr);
+        let matches = if arms.len() == 1 {
+            Matches::Always
+        } else {
+            Matches::Sometimes
+        };
+        for arm in arms {
+            self.scoped(|this| {
+                this.configured(arm, |this, arm: &mut Arm| {
+                    this.bind(&arm.pat, source.clone(), matches);
+                    visit_mut::visit_arm_mut(this, arm);
+                });
+            });
+        }
     }
 
     /// Calls `visit` under the `#[cfg]`s that `code` starts with.
-    fn configured<T: ToTokens>(&mut self, code: &mut T, visit: fn(&mut Self, &mut T)) {
+    pub(super) fn configured<T: ToTokens>(
+        &mut self,
+        code: &mut T,
+        visit: impl FnOnce(&mut Self, &mut T),
+    ) {
         let leading = |input: ParseStream| {
             let attributes = Attribute::parse_outer(input);
             input.parse::<TokenStream>().and(attributes)
@@ -193,22 +241,22 @@ impl VisitMut for Mentions {
                     .for_each(|argument| self.visit_expr_mut(argument));
             }
             Expr::Assign(assignment) => {
-                self.visit_assigned(&mut assignment.left);
+                self.visit_written(&mut assignment.left);
                 self.visit_expr_mut(&mut assignment.right);
             }
             Expr::Binary(count)
                 if matches!(count.op, BinOp::AddAssign(_) | BinOp::SubAssign(_)) =>
             {
-                self.visit_assigned(&mut count.left);
+                self.visit_written(&mut count.left);
                 self.visit_expr_mut(&mut count.right);
             }
             Expr::Closure(closure) => self.scoped(|this| {
-                closure.inputs.iter_mut().for_each(|input| this.bind(input));
+                closure.inputs.iter().for_each(|input| this.shadow(input));
                 this.visit_expr_mut(&mut closure.body);
             }),
             Expr::ForLoop(each) => self.scoped(|this| {
                 this.visit_expr_mut(&mut each.expr);
-                this.bind(&mut each.pat);
+                this.shadow(&each.pat);
                 this.visit_block_mut(&mut each.body);
             }),
             Expr::If(choice) => {
@@ -222,8 +270,13 @@ impl VisitMut for Mentions {
             }
             Expr::While(_) => self.scoped(|this| visit_mut::visit_expr_mut(this, expr)),
             Expr::Let(binding) => {
-                self.visit_expr_mut(&mut binding.expr);
-                self.bind(&mut binding.pat);
+                self.visit_let(&binding.pat, &mut binding.expr, Matches::Sometimes)
+            }
+            Expr::Match(choice) => self.visit_match(choice),
+            Expr::Array(list) => {
+                for element in &mut list.elems {
+                    self.configured(element, Self::visit_expr_mut);
+                }
             }
             _ => visit_mut::visit_expr_mut(self, expr),
         }
@@ -234,29 +287,33 @@ impl VisitMut for Mentions {
     }
 
     fn visit_stmt_mut(&mut self, statement: &mut Stmt) {
-        self.configured(statement, visit_mut::visit_stmt_mut);
+        self.configured(statement, |this, statement| match statement {
+            Stmt::Expr(Expr::MethodCall(call), Some(_))
+                if WRITES.iter().any(|name| call.method == name) =>
+            {
+                this.visit_written(&mut call.receiver);
+                call.args
+                    .iter_mut()
+                    .for_each(|argument| this.visit_expr_mut(argument));
+            }
+            _ => visit_mut::visit_stmt_mut(this, statement),
+        });
     }
 
     fn visit_field_value_mut(&mut self, field: &mut FieldValue) {
         self.configured(field, visit_mut::visit_field_value_mut);
     }
 
-    fn visit_arm_mut(&mut self, arm: &mut Arm) {
-        self.scoped(|this| {
-            this.bind(&mut arm.pat);
-            this.configured(arm, visit_mut::visit_arm_mut);
-        });
-    }
-
     fn visit_local_mut(&mut self, Local { pat, init, .. }: &mut Local) {
-        match init {
-            Some(init) if init.diverge.is_none() => self.visit_let(pat, &mut init.expr),
-            _ => {
-                init.iter_mut()
-                    .for_each(|init| self.visit_local_init_mut(init));
-                self.bind(pat);
-            }
+        let Some(init) = init else {
+            return self.shadow(pat);
+        };
+        let mut matches = Matches::Always;
+        if let Some((_, otherwise)) = &mut init.diverge {
+            self.visit_expr_mut(otherwise);
+            matches = Matches::Sometimes;
         }
+        self.visit_let(pat, &mut init.expr, matches);
     }
 
     /// Of the items in a body, only a macro can see its variables.
@@ -271,22 +328,10 @@ impl VisitMut for Mentions {
     }
 }
 
-/// The `x` of `x`, `&x`, `*x` and `x.clone()`, all of which have its fields.
-fn aliased(value: &Expr) -> Option<Place> {
-    match bare_expr(value) {
-        Expr::Reference(reference) => aliased(&reference.expr),
-        Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => aliased(&unary.expr),
-        Expr::MethodCall(call) if call.method == "clone" => aliased(&call.receiver),
-        other => Place::of(other),
-    }
-}
-
-/// The fields of `Enum::Variant { … }` cannot be named with a dot.
-fn is_struct(pattern: &PatStruct) -> bool {
-    let parent = pattern.path.segments.iter().rev().nth(1);
-    parent.is_none_or(|parent| !parent.ident.to_string().starts_with(char::is_uppercase))
-}
-
-fn is_named(function: &Expr, name: &str) -> bool {
-    matches!(function, Expr::Path(function) if function.path.segments.last().is_some_and(|last| last.ident == name))
+fn is_named(function: &Expr, names: &[&str]) -> bool {
+    let Expr::Path(function) = bare_expr(function) else {
+        return false;
+    };
+    let last = function.path.segments.last();
+    last.is_some_and(|last| names.iter().any(|name| last.ident == name))
 }

@@ -8,6 +8,7 @@ mod generics;
 mod hints;
 mod macros;
 mod mentions;
+mod scope;
 
 use quote::ToTokens;
 use syn::ext::IdentExt;
@@ -41,7 +42,8 @@ pub struct Used {
 pub enum Treatment {
     /// A handle passes, and so does a handle's field that can be recorded. All else is an error.
     Checked,
-    /// The same, but it can be recorded itself: it is a newtype, if its `.0` in the key is all of it.
+    /// The key has `<id.0>`, and the body all of `id`. That is usually a newtype with nothing more in it,
+    /// so it passes if it can be recorded.
     CheckedNewtype,
     /// It is recorded if it is a handle's field, and is never an error: a put's arguments are what it
     /// writes, and a `Key` expression is trusted with the arguments that it is given.

@@ -52,7 +52,7 @@ pub struct Receiver;
 pub trait Nature: Copy + Default {
     const IS_HANDLE: bool = false;
 
-    /// What it shows of an opaque thing that holds it.
+    /// What an opaque struct is, given a field of this nature: a handle if the field is one, else still opaque.
     type Sign: Nature;
     type Or<Other: Nature>: Nature;
 

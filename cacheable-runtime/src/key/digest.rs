@@ -51,9 +51,9 @@ struct Canonical {
 #[derive(Clone, Copy, Default)]
 struct Place {
     within: Within,
-    /// The `Some`s around the newtypes that are directly around this place: all of them, and the most
-    /// that are around one newtype.
+    /// The `Some`s outside the newtypes that hold this place: 3 for the `None` in `Some(Some(A(Some(B(None)))))`.
     somes: u8,
+    /// The longest run of those, which there is 2.
     longest_somes: u8,
 }
 

@@ -327,3 +327,43 @@ async fn placeholders_of_two_types_still_name_one_entry() {
     cache.scope(set(vec![1, 2])).await;
     assert_eq!(cache.scope(sum(&[1, 2])).await, 7);
 }
+
+#[tokio::test]
+async fn a_field_by_any_other_name() {
+    struct Config {
+        tenant: u8,
+    }
+    struct Service {
+        config: Config,
+        flag: bool,
+    }
+    macro_rules! each_way {
+        ($($name:ident($this:ident) $body:block)+) => {
+            impl Service {$(
+                #[cacheable(key = "tenant", ttl = 60)]
+                async fn $name(&$this) -> u8 $body
+            )+}
+            $(
+                let cache = Cache::memory();
+                for tenant in [1, 1, 2] {
+                    let service = Service { config: Config { tenant }, flag: true };
+                    assert_eq!(cache.scope(service.$name()).await, tenant, stringify!($name));
+                }
+                assert_eq!(cache.stats().hits, 1, stringify!($name));
+            )+
+        };
+    }
+    each_way! {
+        destructured(self) { let Self { config, .. } = self; config.tenant }
+        paired(self) { let (_, config) = (self.flag, &self.config); config.tenant }
+        typed(self) { let config: &Config = &self.config; config.tenant }
+        matched(self) { match self { Self { flag: true, config } => config.tenant, _ => 0 } }
+        unless(self) { let Self { flag: true, config } = self else { return 0 }; config.tenant }
+        tested(self) { 1 + u8::from(matches!(self.config.tenant, tenant if tenant > 1)) }
+        in_json(self) {
+            let config = &self.config;
+            let json = serde_json::json!({ "tenant": if config.tenant == 1 { 1 } else { 2 } });
+            serde_json::from_value(json["tenant"].clone()).unwrap()
+        }
+    }
+}

@@ -83,8 +83,8 @@ async fn a_const_parameter_and_the_parameter_of_a_handle() {
         N
     }
     #[cacheable(key = "count", ttl = 60)]
-    async fn count<T: Table>(repo: &Repo<T>) -> u64 {
-        repo.count().await
+    async fn count<T: Table>(rows: &Repo<T>) -> u64 {
+        rows.count().await
     }
     let test = async {
         assert_eq!([top::<3>().await, top::<10>().await], [3, 10]);
