@@ -119,7 +119,7 @@ impl Reporter {
     #[cold]
     pub(crate) fn other_origin(&self, key: &Key, subject: Subject) {
         let message = format_args!(
-            "miss: unless a deploy has just changed it, callers keep replacing each other's entry, which was stored {subject}"
+            "miss: the entry was stored {subject}; no change is needed if a deploy has just changed that"
         );
         self.problem(key, Problem::OtherOrigin(subject), message);
     }

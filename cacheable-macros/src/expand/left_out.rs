@@ -117,7 +117,9 @@ impl Expansion<'_> {
             ],
             false => [
                 "callers who differ only in this would share an entry".to_owned(),
-                format!("put `<{place}>` in the key, or `<{place}:hash>` if it has no `Display`"),
+                format!(
+                    "put it in the key: as `<{place}>` if it has `Display`, as `<{place}:hash>` if it has `Serialize`, or by its fields"
+                ),
             ],
         };
         let skip = format!(

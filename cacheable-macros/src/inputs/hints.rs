@@ -8,16 +8,8 @@ use crate::place::Place;
 use crate::syntax::{bare_type, first_type_argument, last_segment, referent};
 
 /// The last words of names that are handles. A type with no derives cannot show that it holds a `Mutex`.
-const HANDLES: &[&str] = &[
-    "conn",
-    "connection",
-    "database",
-    "db",
-    "pool",
-    "repo",
-    "repository",
-    "store",
-];
+/// No word here may also name a row, as `store` and `repo` can.
+const HANDLES: &[&str] = &["conn", "connection", "database", "db", "pool"];
 
 /// The last words of types that are data, although the trait objects in their extensions make them look like handles.
 const REQUESTS: &[&str] = &["extensions", "parts", "request"];

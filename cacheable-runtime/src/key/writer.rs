@@ -28,7 +28,8 @@ pub struct KeyWriter {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be written into a key, because it does not implement `Display`",
     label = "no `Display`",
-    note = "add `:hash` to the placeholder, as in `<filter:hash>`, or name a field, as in `<filter.id>`; a key that is put or evicted must be written as its readers write it"
+    note = "add `:hash` to the placeholder, as in `<filter:hash>`, or name a field, as in `<filter.id>`; a key that is put or evicted must be written as its readers write it",
+    note = "to cache each row of a list of ids, write `batch(id in ids)` and `<id>`"
 )]
 pub trait KeyDisplay: Display {}
 
