@@ -9,6 +9,9 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 pub(crate) use tokio::time::Instant;
 
+/// Longer than any process lives, and short enough for every clock's arithmetic.
+pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+
 /// A runtime cannot shut down while a [`Hold`] lasts, so one that is leaked must end by itself.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
 

@@ -53,8 +53,8 @@
 mod background;
 mod cache;
 mod call;
+mod client;
 mod clock;
-mod credentials;
 mod diagnosis;
 mod engine;
 mod entry;
@@ -75,7 +75,7 @@ mod walk;
 
 pub use cache::{Cache, CacheBuilder};
 pub use call::write::guard::in_transaction;
-pub use credentials::Credentials;
+pub use client::credentials::Credentials;
 pub use diagnosis::{Check, Diagnosis};
 pub use engine::{Change, Scan, Watch};
 pub use error::{Error, ErrorKind};

@@ -4,11 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::clock::FOREVER;
 use crate::key::{IntoKey, Key};
 use crate::origin::Origin;
-
-/// Longer than any process lives, and short enough for every clock's arithmetic.
-pub(crate) const FOREVER: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
 
 /// From 2020 to 2065 or, as durations, from just over 50 years to 95.
 const UNIX_TIMES: Range<u64> = 1_600_000_000..3_000_000_000;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use foldhash::HashMap;
 
+use crate::clock::FOREVER;
 use crate::key::Key;
-use crate::policy::FOREVER;
 
 /// What [`Cache::tune`](crate::Cache::tune) changes for one key template. The default changes nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

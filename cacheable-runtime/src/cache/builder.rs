@@ -3,12 +3,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::handle::Cache;
-use crate::credentials::Credentials;
+use crate::client::credentials::Credentials;
+use crate::client::liveness::Timeouts;
+use crate::client::provider::CredentialsFn;
+use crate::client::url::Location;
+use crate::clock::FOREVER;
 use crate::engine::{Engine, Limits};
 use crate::entry::Packing;
 use crate::error::Error;
-use crate::policy::FOREVER;
-use crate::store::{CredentialsFn, Location, MemoryStore, RedisStore, Store, Timeouts};
+use crate::store::{MemoryStore, RedisStore, Store};
 
 /// Settings for a [`Cache`]. Start with [`Cache::builder`].
 #[derive(Clone)]

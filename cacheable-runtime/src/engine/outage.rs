@@ -8,9 +8,9 @@ use std::time::{Duration, Instant};
 use super::query::Query;
 use super::verdict::Found;
 use crate::clock;
+use crate::clock::FOREVER;
 use crate::entry::Entry;
 use crate::local::{Copies, Stamp};
-use crate::policy::FOREVER;
 
 pub(super) struct OutageCopies {
     ttl: Duration,

@@ -12,4 +12,4 @@ pub(crate) use self::memory::MemoryStore;
 pub(crate) use self::name::Name;
 pub(crate) use self::operations::*;
 pub(crate) use self::owner::{Owner, Writer};
-pub(crate) use self::redis::{CredentialsFn, Location, RedisStore, Timeouts};
+pub(crate) use self::redis::RedisStore;

@@ -11,6 +11,7 @@ use smol_str::SmolStr;
 use super::listener::Listener;
 use super::name::Name;
 use super::owner::{Owner, Writer};
+pub(crate) use crate::client::lookup::{CHUNK, Life, Record};
 use crate::clock;
 use crate::error::Error;
 use crate::inspection::LockInfo;
@@ -21,9 +22,6 @@ pub(crate) const MAGIC: &[u8; 4] = b"\xC1CBL";
 
 /// How many leading bytes tell two entries apart: the magic, the format and the checksum.
 pub(crate) const IDENTITY_LEN: usize = 13;
-
-/// The most items that one command carries, so that Redis stays responsive.
-pub(crate) const CHUNK: usize = 1000;
 
 /// A command or reply of this many bytes could hold others up on a narrow link.
 pub(crate) const LARGE: usize = 64 << 10;
@@ -112,18 +110,6 @@ pub(crate) trait Store: Send + Sync {
     fn subscribe(&self, listener: Arc<dyn Listener>);
 }
 
-/// Whether a lookup reads each key's remaining life too.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Life {
-    Unread,
-    /// Just before its bytes, so it may be that of the entry which they have just replaced. That will do
-    /// to tell fresh from stale: such new bytes are fresh, and if they are taken for stale, the try at
-    /// their lock brings them again.
-    Before,
-    /// In one step with its bytes, for whatever is kept by it.
-    Exact,
-}
-
 /// What is known of an entry's size before it is read.
 #[derive(Clone, Copy)]
 pub(crate) struct ExpectedSize {
@@ -142,12 +128,6 @@ impl ExpectedSize {
         bytes: 256,
         may_be_large: false,
     };
-}
-
-#[derive(Clone)]
-pub(crate) struct Record {
-    pub(crate) bytes: Bytes,
-    pub(crate) life: Option<Duration>,
 }
 
 impl Record {

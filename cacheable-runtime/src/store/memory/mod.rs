@@ -22,9 +22,9 @@ use super::{
     Writer,
 };
 use crate::clock;
+use crate::clock::FOREVER;
 use crate::error::Error;
 use crate::inspection::LockInfo;
-use crate::policy::FOREVER;
 
 pub(crate) struct MemoryStore(RwLock<State>);
 

@@ -12,8 +12,9 @@ use quick_cache::unsync::Cache;
 use smol_str::{SmolStr, ToSmolStr};
 
 use crate::clock;
+use crate::clock::FOREVER;
 use crate::inspection::LockInfo;
-use crate::policy::{Expiry, FOREVER};
+use crate::policy::Expiry;
 use crate::store::owner::CLIENT_NAME;
 use crate::store::{
     Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, MAGIC, Mode, Name,

@@ -2,7 +2,7 @@
 
 use redis::{cmd, from_redis_value};
 
-use super::client::router::Router;
+use crate::client::router::Router;
 use crate::store::owner::is_client_of;
 
 /// The name of a connection of the process that `owner` is in.

@@ -7,17 +7,17 @@ use futures_util::future::{BoxFuture, ready};
 use futures_util::{FutureExt, StreamExt, stream};
 use redis::Value;
 
-use super::client::fault::Fault;
-use super::client::refusals::Refusals;
-use super::client::request::{
-    Arguments, Class, Keys, Lookup, Operation, Purpose, Records, ReplyTo, Request, Route,
-};
-use super::client::router::Router;
 use super::item::Item;
 use super::protocol::names::Names;
 use super::protocol::replies::Reader;
-use super::protocol::script::Invocation;
 use super::shards::{Grouping, Shards};
+use crate::client::fault::Fault;
+use crate::client::refusals::Refusals;
+use crate::client::request::{
+    Arguments, Class, Keys, Lookup, Operation, Purpose, Records, ReplyTo, Request, Route,
+};
+use crate::client::router::Router;
+use crate::client::script::Invocation;
 use crate::clock;
 use crate::error::{Error, ErrorKind};
 use crate::store::{CHUNK, ExpectedSize, LARGE, Life, Name, Pending, Record, Replies};

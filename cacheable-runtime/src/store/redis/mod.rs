@@ -2,9 +2,8 @@
 //!
 //! `store` maps each operation to its script, and `dispatch` cuts its list of items into commands,
 //! as far as `shards` allows.
-//! `protocol` is what Redis sees of the cache, and `client` how commands get there.
+//! `protocol` is what Redis sees of the cache.
 
-mod client;
 mod client_list;
 mod dispatch;
 mod item;
@@ -15,7 +14,4 @@ mod store;
 mod subscription;
 mod survey;
 
-pub(crate) use client::liveness::Timeouts;
-pub(crate) use client::provider::CredentialsFn;
-pub(crate) use client::url::Location;
 pub(crate) use store::RedisStore;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 use redis::{cmd, from_redis_value};
 use smol_str::SmolStr;
 
-use super::client::fault::Fault;
-use super::client::node::Node;
-use super::client::router::Router;
 use super::protocol::names::Names;
+use crate::client::fault::Fault;
+use crate::client::node::Node;
+use crate::client::router::Router;
 use crate::error::Error;
 use crate::store::Name;
 

@@ -10,10 +10,10 @@ use parking_lot::RwLock;
 use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
 
-use super::client::node::Node;
 use super::protocol::names::Names;
 use super::survey::{Finding, survey};
 use crate::background;
+use crate::client::node::Node;
 use crate::error::Error;
 
 /// How long a finding stands that a person or time may put right.

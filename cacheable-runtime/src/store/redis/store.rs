@@ -9,26 +9,29 @@ use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use smol_str::SmolStr;
 
-use super::client::dialer::{Dialer, Logins};
-use super::client::fault::Fault;
-use super::client::liveness::Timeouts;
-use super::client::provider::{CredentialsFn, Provider};
-use super::client::refusals::Refusals;
-use super::client::request::Class;
-use super::client::router::Router;
-use super::client::url::RedisUrl;
 use super::client_list::client_of;
 use super::dispatch::{Dispatcher, Eval, holding_the_clock};
 use super::item::Item;
 use super::protocol::names::Names;
 use super::protocol::replies;
-use super::protocol::script::{self, Invocation, Script};
+use super::protocol::script;
 use super::scan::{Pass, Scanner};
 use super::shards::{Grouping, Shards};
 use super::subscription::Subscription;
 use crate::background::Task;
+use crate::client::dialer::{Dialer, Logins, OnRecovery};
+use crate::client::fault::Fault;
+use crate::client::liveness::Timeouts;
+use crate::client::provider::{CredentialsFn, Provider};
+use crate::client::refusals::Refusals;
+use crate::client::request::Class;
+use crate::client::router::Router;
+use crate::client::script::{Invocation, Script};
+use crate::client::url::RedisUrl;
 use crate::error::{Error, ErrorKind};
 use crate::inspection::LockInfo;
+use crate::store::Notification;
+use crate::store::owner::CLIENT_NAME;
 use crate::store::{
     Acquired, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, IDENTITY_LEN,
     Life, Listener, Mode, Name, Owner, Pending, Record, Release, Replies, ScanStep, Store, Stored,
@@ -44,7 +47,7 @@ pub(crate) struct RedisStore {
     dispatcher: Dispatcher,
     names: Arc<Names>,
     lease: Duration,
-    listener: Arc<OnceLock<Arc<dyn Listener>>>,
+    on_recovery: OnRecovery,
     subscription: OnceLock<Task>,
 }
 
@@ -62,19 +65,21 @@ impl RedisStore {
                 Logins::Provided(Provider::new(ask))
             }),
             login_is_a_guess: false,
+            name: &CLIENT_NAME,
             naming: Arc::default(),
             database: url.database,
             timeouts,
             // A write that changes nothing, and that a replica refuses.
             probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
             loss: "Redis is unavailable; calls run uncached and evictions are queued until it is back",
-            listener: Arc::default(),
+            on_recovery: Arc::default(),
             #[cfg(feature = "tls")]
-            tls: url.tls.map(super::client::tls::Tls::new).transpose()?,
+            tls: url.tls.map(crate::client::tls::Tls::new).transpose()?,
         };
         #[cfg(feature = "cluster")]
-        let is_cluster = matches!(url.servers, super::client::url::Servers::Cluster(_));
-        let (listener, router) = (dialer.listener.clone(), Router::new(url.servers, dialer));
+        let is_cluster = matches!(url.servers, crate::client::url::Servers::Cluster(_));
+        let on_recovery = dialer.on_recovery.clone();
+        let router = Router::new(url.servers, dialer);
         let shards = match &router {
             Router::Single(node) => Shards::behind(node.clone(), names.clone()),
             #[cfg(feature = "cluster")]
@@ -83,7 +88,7 @@ impl RedisStore {
             Router::Discovered(_) => Shards::Known(Grouping::Any),
         };
         Ok(Self {
-            listener,
+            on_recovery,
             dispatcher: Dispatcher {
                 shards,
                 router: Arc::new(router),
@@ -97,7 +102,9 @@ impl RedisStore {
     }
 
     fn call(&self, script: &'static Script) -> Invocation {
-        Invocation::new(script, self.names.channel())
+        let mut call = Invocation::new(script);
+        call.arg(self.names.channel());
+        call
     }
 
     fn call_as(&self, script: &'static Script, owner: Owner, locks: usize) -> Invocation {
@@ -436,7 +443,9 @@ impl Store for RedisStore {
     }
 
     fn subscribe(&self, listener: Arc<dyn Listener>) {
-        self.listener.get_or_init(|| listener.clone());
+        let told = listener.clone();
+        self.on_recovery
+            .get_or_init(|| Box::new(move || told.on_notification(Notification::Recovered)));
         let subscription = Subscription {
             router: self.dispatcher.router.clone(),
             names: self.names.clone(),

@@ -11,10 +11,10 @@ use futures_util::future::join_all;
 use redis::{Cmd, Value, cmd};
 use smol_str::SmolStr;
 
-use super::client::fault::Fault;
-use super::client::node::Node;
 use super::protocol::names::Names;
 use super::protocol::script::MARK;
+use crate::client::fault::Fault;
+use crate::client::node::Node;
 use crate::error::Error;
 use crate::store::MAGIC;
 

@@ -3,4 +3,3 @@
 pub(super) mod names;
 pub(super) mod replies;
 pub(super) mod script;
-pub(super) mod words;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
 use redis::{Value, from_redis_value};
 use smol_str::SmolStr;
 
+use crate::client::lookup::life;
 use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::store::{
@@ -126,25 +126,6 @@ fn text(value: &Value) -> Option<SmolStr> {
         return None;
     };
     str::from_utf8(bytes).ok().map(SmolStr::from)
-}
-
-/// The reply to a timed lookup: the values, then their remaining lives as one string.
-pub(crate) fn timed_records(mut strings: Vec<Option<Bytes>>) -> Option<Vec<Option<Record>>> {
-    let lives = strings.pop()??;
-    let lives = str::from_utf8(&lives).ok()?.split(' ');
-    let record = |(bytes, pttl): (Option<Bytes>, &str)| match bytes {
-        Some(bytes) => Some(Some(Record {
-            bytes,
-            life: life(pttl.parse().ok()?),
-        })),
-        None => Some(None),
-    };
-    strings.into_iter().zip(lives).map(record).collect()
-}
-
-/// -1 is a key that somebody has stripped of its expiry, and -2 one that was not there yet.
-pub(crate) fn life(pttl: i64) -> Option<Duration> {
-    (pttl > -2).then(|| u64::try_from(pttl).map_or(Duration::MAX, Duration::from_millis))
 }
 
 fn timed_record(pair: Value) -> Option<Record> {

@@ -22,12 +22,12 @@ use futures_util::future::{BoxFuture, Fuse, FusedFuture, OptionFuture, join_all}
 use redis::{Cmd, Value, cmd};
 use tokio::time::{MissedTickBehavior, interval, timeout};
 
+use crate::client::fault::Fault;
+use crate::client::node::Node;
+use crate::client::progress::{Activity, Progress};
+use crate::client::router::Router;
+use crate::client::socket::{self, Socket};
 use crate::error::Error;
-use crate::store::redis::client::fault::Fault;
-use crate::store::redis::client::node::Node;
-use crate::store::redis::client::progress::{Activity, Progress};
-use crate::store::redis::client::router::Router;
-use crate::store::redis::client::socket::{self, Socket};
 use crate::store::redis::protocol::names::Names;
 use crate::store::{Listener, Name, Notification};
 

@@ -12,10 +12,10 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use self::channel::Channel;
-use super::client::node::Node;
-use super::client::router::Router;
 use super::protocol::names::Names;
 use super::shards::{Grouping, Shards};
+use crate::client::node::Node;
+use crate::client::router::Router;
 use crate::error::{Error, ErrorKind};
 use crate::store::{Listener, Notification};
 

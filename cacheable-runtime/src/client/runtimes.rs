@@ -11,7 +11,7 @@ use parking_lot::RwLock;
 use tokio::runtime::{Handle, Id};
 
 use crate::background;
-use crate::policy::FOREVER;
+use crate::clock::FOREVER;
 
 const AVOID_FOR: Duration = Duration::from_secs(10);
 

@@ -1,4 +1,4 @@
-//! Gets a command to the right server, and its reply back.
+//! A Redis client: it gets a command to the right server, and its reply back. It imports nothing of the cache.
 //!
 //! `router` picks a server, with `topology` if there are several. `node` guards that server with a
 //! circuit breaker, and keeps a `pool` of connections to it. A `connection` is a task that drives a
@@ -9,26 +9,30 @@ mod backlog;
 #[cfg(feature = "cluster")]
 mod cluster;
 mod connection;
-pub(super) mod dialer;
-pub(super) mod fault;
+pub(crate) mod credentials;
+pub(crate) mod dialer;
+pub(crate) mod fault;
 mod fold;
 mod frames;
-pub(super) mod liveness;
-pub(super) mod node;
+pub(crate) mod liveness;
+pub(crate) mod lookup;
+pub(crate) mod node;
 mod pipeline;
 mod pool;
-pub(super) mod progress;
-pub(super) mod provider;
-pub(super) mod refusals;
-pub(super) mod request;
-pub(super) mod router;
+pub(crate) mod progress;
+pub(crate) mod provider;
+pub(crate) mod refusals;
+pub(crate) mod request;
+pub(crate) mod router;
 mod runtimes;
+pub(crate) mod script;
 mod sent_command;
 #[cfg(feature = "sentinel")]
 mod sentinel;
-pub(super) mod socket;
+pub(crate) mod socket;
 #[cfg(feature = "tls")]
-pub(super) mod tls;
+pub(crate) mod tls;
 #[cfg(any(feature = "sentinel", feature = "cluster"))]
 mod topology;
-pub(super) mod url;
+pub(crate) mod url;
+mod words;

@@ -18,8 +18,8 @@ use tokio_rustls::rustls::{
     self, CertificateError, DigitallySignedStruct, RootCertStore, SignatureScheme,
 };
 
+use crate::client::address::Address;
 use crate::error::Error;
-use crate::store::redis::client::address::Address;
 
 #[derive(Debug)]
 pub(super) struct Verifier {

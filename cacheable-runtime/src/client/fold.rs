@@ -11,9 +11,8 @@ use smol_str::SmolStr;
 
 use super::fault::Fault;
 use super::frames::Frame;
+use super::lookup::{self, CHUNK, Life, Record};
 use super::request::{Lookup, Records, ReplyTo, Route};
-use crate::store::redis::protocol::{replies, script, words};
-use crate::store::{CHUNK, Life, Record};
 
 /// No caller of a fold is answered before its last byte has come.
 const MOST_BYTES: usize = 1 << 20;
@@ -50,7 +49,7 @@ impl Fold {
             })
         };
         let places = wanted.map(SmolStr::as_str).map(place).collect();
-        let (packed, distinct) = (pack(&keys, route.life), keys.len());
+        let (packed, distinct) = (lookup::pack(&keys, route.life), keys.len());
         let callers = waiting
             .drain(first..)
             .map(|lookup| (lookup.keys.len(), lookup.reply))
@@ -120,13 +119,13 @@ impl Fold {
         let untimed = |bytes: Option<_>| bytes.map(|bytes| Record { bytes, life: None });
         let records = match reply {
             Ok(Frame::Strings(strings)) if self.route.life == Life::Exact => {
-                replies::timed_records(strings).unwrap_or_default()
+                lookup::timed_records(strings).unwrap_or_default()
             }
             Ok(Frame::Strings(strings)) if self.route.life == Life::Before => {
                 let record = |(bytes, pttl): (Option<_>, &Option<i64>)| {
                     bytes.map(|bytes| Record {
                         bytes,
-                        life: pttl.and_then(replies::life),
+                        life: pttl.and_then(lookup::life),
                     })
                 };
                 strings.into_iter().zip(&self.lives).map(record).collect()
@@ -167,29 +166,4 @@ fn fitting(waiting: &[Lookup]) -> (usize, usize, usize) {
         (count, previous) = (count + 1, Some(lookup));
     }
     (count, keys, bytes)
-}
-
-fn pack(keys: &[&str], life: Life) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(keys.iter().map(|key| key.len() + 8).sum::<usize>() + 16);
-    if life == Life::Before {
-        keys.iter()
-            .for_each(|key| words::put_command(&mut bytes, &[&["PTTL", key]]));
-    }
-    match (life, keys) {
-        (Life::Exact, _) => words::put_command(
-            &mut bytes,
-            &[
-                &[
-                    "EVAL",
-                    script::TIMED_LOOKUP,
-                    itoa::Buffer::new().format(keys.len()),
-                ],
-                keys,
-                &["lookup"],
-            ],
-        ),
-        (_, [_]) => words::put_command(&mut bytes, &[&["GET"], keys]),
-        _ => words::put_command(&mut bytes, &[&["MGET"], keys]),
-    }
-    bytes
 }

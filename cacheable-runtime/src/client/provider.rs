@@ -16,8 +16,8 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::address::Login;
+use super::credentials::Credentials;
 use crate::background::Task;
-use crate::credentials::Credentials;
 use crate::error::Error;
 
 /// Connections that open within this time of an answer cause no new call.

@@ -8,12 +8,13 @@ use smol_str::SmolStr;
 use tokio::sync::oneshot;
 
 use super::fault::Fault;
-use crate::store::redis::protocol::script::Invocation;
-use crate::store::{Life, Record, Replies};
+use super::lookup::{Life, Record};
+use super::script::Invocation;
+use crate::error::Error;
 
 pub(crate) type ReplyTo<T> = oneshot::Sender<Result<T, Fault>>;
 pub(crate) type Keys = SmallVec<[SmolStr; 1]>;
-pub(crate) type Records = Replies<Option<Record>>;
+pub(crate) type Records = SmallVec<[Result<Option<Record>, Error>; 1]>;
 
 pub(crate) enum Request {
     /// May share one command with other callers' lookups.

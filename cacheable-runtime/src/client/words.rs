@@ -22,7 +22,7 @@ impl Words {
     }
 }
 
-pub(crate) fn put_command(bytes: &mut Vec<u8>, lists: &[&[&str]]) {
+pub(super) fn put_command(bytes: &mut Vec<u8>, lists: &[&[&str]]) {
     put_count(bytes, lists.iter().map(|list| list.len()).sum());
     lists
         .iter()

@@ -19,11 +19,11 @@ use super::socket::{Socket, Transport, exchange, unreachable};
 #[cfg(feature = "tls")]
 use super::tls::Tls;
 use crate::error::Error;
-use crate::store::owner::CLIENT_NAME;
-use crate::store::{Listener, Notification};
 
 /// Below the idle limits of common load balancers, which forget a connection without closing it.
 const KEEPALIVE: Duration = Duration::from_secs(60);
+
+pub(crate) type OnRecovery = Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>;
 
 #[derive(Clone)]
 pub(crate) enum Logins {
@@ -46,14 +46,16 @@ pub(crate) struct Dialer {
     /// Whether the server may have no use for the login, as a Sentinel given the master's.
     pub(crate) login_is_a_guess: bool,
     pub(crate) database: u32,
+    /// What the connections are called in `CLIENT LIST`.
+    pub(crate) name: &'static str,
     pub(crate) naming: Arc<OnceLock<NameRefusal>>,
     pub(crate) timeouts: Timeouts,
     /// Succeeds only on a server that can do our work.
     pub(crate) probe: Cmd,
     /// What the log says when such a server is lost.
     pub(crate) loss: &'static str,
-    /// Is told when such a server is back.
-    pub(crate) listener: Arc<OnceLock<Arc<dyn Listener>>>,
+    /// Is called when such a server is back.
+    pub(crate) on_recovery: OnRecovery,
     #[cfg(feature = "tls")]
     pub(crate) tls: Option<Tls>,
 }
@@ -69,7 +71,7 @@ impl Dialer {
         if self.naming.get().is_some() {
             return Ok(socket);
         }
-        let set_name = cmd("CLIENT").arg("SETNAME").arg(&*CLIENT_NAME).take();
+        let set_name = cmd("CLIENT").arg("SETNAME").arg(self.name).take();
         // A server that is restarting closes a connection too, but not twice and then answers a third.
         for is_last in [false, true] {
             if let Ok(reply) = exchange(&mut socket, address, &set_name).await {
@@ -193,8 +195,8 @@ impl Dialer {
     }
 
     pub(crate) fn recovered(&self) {
-        if let Some(listener) = self.listener.get() {
-            listener.on_notification(Notification::Recovered);
+        if let Some(on_recovery) = self.on_recovery.get() {
+            on_recovery();
         }
     }
 

@@ -19,7 +19,7 @@ pub(crate) fn dialer(to_master: &Dialer, login: Option<Login>) -> Dialer {
         naming: Arc::default(),
         probe: cmd("PING"),
         loss: "a Sentinel is unavailable; the others are asked, and a known master stays in use",
-        listener: Arc::default(),
+        on_recovery: Arc::default(),
         ..to_master.clone()
     }
 }
