@@ -9,6 +9,7 @@ use std::sync::Arc;
 #[derive(Clone)]
 pub struct Error {
     kind: ErrorKind,
+    cause: Cause,
     message: Arc<str>,
     /// Whether the command may have run all the same.
     in_doubt: bool,
@@ -34,6 +35,16 @@ pub enum ErrorKind {
     InvalidKey,
 }
 
+/// The answers of Redis that have a fix of their own.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Cause {
+    /// An ACL forbids the command, a key or the channel.
+    Forbidden,
+    OutOfMemory,
+    TooManyClients,
+    Other,
+}
+
 impl Error {
     /// What the error is about.
     #[must_use]
@@ -45,9 +56,29 @@ impl Error {
         let message = message.to_string().into();
         Self {
             kind,
+            cause: Cause::Other,
             message,
             in_doubt: false,
         }
+    }
+
+    pub(crate) fn because(self, cause: Cause) -> Self {
+        Self { cause, ..self }
+    }
+
+    pub(crate) fn cause(&self) -> Cause {
+        self.cause
+    }
+
+    pub(crate) fn with_advice(self, advice: impl fmt::Display) -> Self {
+        let message = format!("{self}; {advice}").into();
+        Self { message, ..self }
+    }
+
+    /// For a refusal that leaves a connection of no use.
+    pub(crate) fn into_outage(self) -> Self {
+        let kind = ErrorKind::Unavailable;
+        Self { kind, ..self }
     }
 
     pub(crate) fn in_doubt(self) -> Self {

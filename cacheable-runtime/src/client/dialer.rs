@@ -18,7 +18,7 @@ use super::provider::Provider;
 use super::socket::{Socket, Transport, exchange, unreachable};
 #[cfg(feature = "tls")]
 use super::tls::Tls;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 
 /// Below the idle limits of common load balancers, which forget a connection without closing it.
 const KEEPALIVE: Duration = Duration::from_secs(60);
@@ -117,7 +117,7 @@ impl Dialer {
             let reply = self
                 .greet(&mut socket, address, cmd("SELECT").arg(self.database))
                 .await?;
-            Fault::check(reply, address).map_err(|fault| Error::unavailable(Error::from(fault)))?;
+            Fault::check(reply, address).map_err(|fault| Error::from(fault).into_outage())?;
         }
         Ok(socket)
     }
@@ -191,7 +191,7 @@ impl Dialer {
         let hint = "if that port speaks TLS, use rediss://";
         #[cfg(feature = "tls")]
         let hint = self.tls.as_ref().map_or(hint, Tls::hint_if_closed);
-        Error::unavailable(format_args!("{error}; {hint}"))
+        error.with_advice(hint)
     }
 
     pub(crate) fn recovered(&self) {
@@ -261,7 +261,7 @@ impl Dialer {
             return Ok(Ok(()));
         };
         let rejection = Error::from(rejection);
-        if rejection.to_string().contains("max number of clients") {
+        if rejection.cause() == Cause::TooManyClients {
             return Err(rejection);
         }
         let fix = match self.logins {
@@ -271,7 +271,7 @@ impl Dialer {
             }
             Logins::Fixed(_) => "check the user and password in the URL",
         };
-        Ok(Err(Error::unavailable(format_args!("{rejection}; {fix}"))))
+        Ok(Err(rejection.into_outage().with_advice(fix)))
     }
 
     /// The second try is for a password that has changed since it was given.

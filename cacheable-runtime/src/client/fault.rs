@@ -5,7 +5,7 @@ use std::fmt::Display;
 use redis::Value;
 
 use super::address::Address;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 
 #[derive(Clone)]
 pub(crate) enum Fault {
@@ -84,22 +84,27 @@ impl Fault {
                 Self::Outage(Error::unavailable(message))
             }
             "ERR" if details.starts_with("max number of clients") => {
-                Self::Outage(Error::unavailable(message))
+                Self::Outage(Error::unavailable(message).because(Cause::TooManyClients))
             }
             "MOVED" => Self::misdirected(message),
             // Proxies word it in their own ways.
-            _ if message.contains("CROSSSLOT") || details.contains("same slot") => {
+            _ if code == "CROSSSLOT"
+                || details.contains("CROSSSLOT")
+                || details.contains("same slot") =>
+            {
                 Self::CrossSlot(Error::refused(message))
             }
             _ if details.contains("bad lua script") => Self::Failed(Error::refused(format_args!(
                 "{message}; on Tair, set the instance's parameter `script_check_enable` to 0"
             ))),
             "NOPERM" if details.contains("to access") && details.contains("key") => {
-                Self::ForbiddenKey(Error::refused(message))
+                Self::ForbiddenKey(Error::refused(message).because(Cause::Forbidden))
             }
             "NOSCRIPT" => Self::NoScript(Error::refused(message)),
             "WRONGTYPE" => Self::WrongType(Error::refused(message)),
-            _ => Self::Failed(Error::refused(message)),
+            _ => Self::Failed(
+                Error::refused(message).because(cause_of(&format!("{code} {details}"))),
+            ),
         }
     }
 
@@ -113,6 +118,18 @@ impl Fault {
     /// A reply that no Redis gives to the command that was sent.
     pub(crate) fn garbled() -> Self {
         Self::Failed(Error::refused("Redis gave a reply of an unexpected form"))
+    }
+}
+
+/// Reads an error as Redis words it. Inside a script it has no code of its own.
+pub(crate) fn cause_of(answer: &str) -> Cause {
+    let says = |words| answer.contains(words);
+    if says("NOPERM") || says("ACL failure") || says("user executing the script") {
+        Cause::Forbidden
+    } else if says("OOM ") {
+        Cause::OutOfMemory
+    } else {
+        Cause::Other
     }
 }
 

@@ -12,7 +12,7 @@ use super::state::Engine;
 use super::verdict::Miss;
 use crate::background::sleep;
 use crate::diagnosis::{Check, Diagnosis};
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::origin::Lane;
 use crate::store::{
     Acquired, Awaited, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Fence,
@@ -35,43 +35,26 @@ const ALL_SHARDS: &str =
 const NO_CHANNEL: &str = "without `PING`, `SUBSCRIBE` and `PUBLISH` in scripts, waiters poll and `local` keeps nothing; allow them \
                           and the cache's channel, or leave `local` off";
 
-/// What was wrong, and the fix.
-struct CheckFailure(String);
-
-type CheckResult<T = ()> = Result<T, CheckFailure>;
-
-impl From<Error> for CheckFailure {
-    fn from(error: Error) -> Self {
-        let text = error.to_string();
-        Self(match () {
-            () if is_about_rights(&text) => {
-                format!("{text}; give the user the rights that the manual lists")
-            }
-            () if text.contains("OOM") => {
-                format!("{text}; raise `maxmemory`, or set a `maxmemory-policy` that evicts")
-            }
-            () => text,
-        })
-    }
-}
+/// The error says what was wrong, and the fix.
+type CheckResult<T = ()> = Result<T, Error>;
 
 impl Engine {
     pub(crate) async fn diagnose(&self) -> Diagnosis {
-        let mut checks = Vec::new();
+        let (mut checks, mut forbidden) = (Vec::new(), Vec::new());
         let mut note = |name, is_required, outcome: CheckResult| {
-            let problem = outcome.err().map(|CheckFailure(problem)| problem);
-            checks.push(Check {
+            let check = Check {
                 name,
                 is_required,
-                problem: problem.clone(),
-            });
-            problem.is_none()
+                problem: outcome.as_ref().err().map(explain),
+            };
+            if matches!(&outcome, Err(error) if error.cause() == Cause::Forbidden) {
+                forbidden.push(check.clone());
+            }
+            checks.push(check);
+            outcome.is_ok()
         };
-        if note(
-            "connection",
-            true,
-            self.store.ping().await.map_err(Into::into),
-        ) && note("scripts", true, self.check_scripts().await)
+        if note("connection", true, self.store.ping().await)
+            && note("scripts", true, self.check_scripts().await)
             && note("lock", true, self.check_lock().await)
         {
             note("fence", true, self.check_fence().await);
@@ -89,19 +72,16 @@ impl Engine {
             note("expiry", true, self.check_expiry().await);
             note("publish and subscribe", false, self.check_channel().await);
         }
-        if checks.len() > 1 || checks.iter().any(is_forbidden) {
-            checks.push(permissions(&checks));
+        if checks.len() > 1 || !forbidden.is_empty() {
+            checks.push(permissions(&forbidden));
         }
         Diagnosis { checks }
     }
 
     async fn check_scripts(&self) -> CheckResult {
-        self.store.try_script().await.map_err(|error| {
-            let CheckFailure(problem) = error.into();
-            CheckFailure(format!(
-                "{problem}; the library needs Lua scripts, through `EVAL` and `EVALSHA`"
-            ))
-        })
+        let advice = "the library needs Lua scripts, through `EVAL` and `EVALSHA`";
+        let outcome = self.store.try_script().await;
+        outcome.map_err(|error| error.with_advice(advice))
     }
 
     async fn check_lock(&self) -> CheckResult {
@@ -212,19 +192,9 @@ impl Engine {
         self.listen();
         self.notifications.first_attempt().await;
         if self.notifications.subscription() == Subscription::Down {
-            let failure = self
-                .notifications
-                .failure
-                .lock()
-                .as_ref()
-                .map(Error::to_string);
-            return expect(
-                false,
-                failure
-                    .as_deref()
-                    .unwrap_or("the subscription has just broken"),
-                NO_CHANNEL,
-            );
+            let failure = self.notifications.failure.lock().clone();
+            let broken = || Error::unavailable("the subscription has just broken");
+            return Err(failure.unwrap_or_else(broken).with_advice(NO_CHANNEL));
         }
         let keys = new_keys(1);
         let waiter =
@@ -262,9 +232,7 @@ impl Engine {
     async fn lock(&self, keys: &[SmolStr], owner: Owner) -> CheckResult<Vec<Fence>> {
         let fence = |reply| match reply {
             Acquired::Held(attempt) => Ok(attempt.fence),
-            _ => Err(CheckFailure(format!(
-                "the lock of a new key was refused; {OTHER_SERVER}"
-            ))),
+            _ => Err(Error::refused("the lock of a new key was refused").with_advice(OTHER_SERVER)),
         };
         all(self.try_locks(keys, owner).await)?
             .into_iter()
@@ -313,23 +281,18 @@ impl Engine {
     }
 }
 
-/// Inside a script, Redis words it otherwise.
-fn is_about_rights(text: &str) -> bool {
-    ["NOPERM", "ACL failure", "user executing the script"]
-        .iter()
-        .any(|words| text.contains(words))
-}
-
-fn is_forbidden(check: &Check) -> bool {
-    check
-        .problem
-        .as_ref()
-        .is_some_and(|problem| is_about_rights(problem))
+fn explain(error: &Error) -> String {
+    match error.cause() {
+        Cause::Forbidden => format!("{error}; give the user the rights that the manual lists"),
+        Cause::OutOfMemory => {
+            format!("{error}; raise `maxmemory`, or set a `maxmemory-policy` that evicts")
+        }
+        Cause::TooManyClients | Cause::Other => error.to_string(),
+    }
 }
 
 /// The other checks have used every command between them.
-fn permissions(checks: &[Check]) -> Check {
-    let forbidden = Vec::from_iter(checks.iter().filter(|check| is_forbidden(check)));
+fn permissions(forbidden: &[Check]) -> Check {
     let names = Vec::from_iter(forbidden.iter().map(|check| check.name)).join(", ");
     Check {
         name: "ACL",
@@ -351,11 +314,11 @@ fn entries(keys: &[SmolStr]) -> Vec<Name> {
 }
 
 fn all<T>(replies: Replies<T>) -> CheckResult<Vec<T>> {
-    Ok(replies.into_iter().collect::<Result<_, _>>()?)
+    replies.into_iter().collect()
 }
 
 fn expect(holds: bool, trouble: &str, fix: &str) -> CheckResult {
     holds
         .then_some(())
-        .ok_or_else(|| CheckFailure(format!("{trouble}; {fix}")))
+        .ok_or_else(|| Error::refused(trouble).with_advice(fix))
 }

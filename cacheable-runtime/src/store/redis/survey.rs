@@ -15,7 +15,7 @@ use super::protocol::names::Names;
 use super::protocol::script::MARK;
 use crate::client::fault::Fault;
 use crate::client::node::Node;
-use crate::error::Error;
+use crate::error::{Cause, Error};
 use crate::store::MAGIC;
 
 /// Even a shard with a tenth of the keys is then missed only once in a million times.
@@ -51,7 +51,9 @@ pub(super) async fn survey(node: &Arc<Node>, names: &Names) -> Result<Finding, E
         Ok(true) | Err(Fault::ForbiddenKey(_)) => return Ok(Finding::OneServer),
         Ok(false) | Err(Fault::CrossSlot(_)) => true,
         Err(Fault::Outage(error)) => return Err(error),
-        Err(Fault::Failed(error)) if error.to_string().contains("OOM") => return Ok(Finding::Full),
+        Err(Fault::Failed(error)) if error.cause() == Cause::OutOfMemory => {
+            return Ok(Finding::Full);
+        }
         Err(_) => false,
     };
     let pairs = Vec::from_iter(

@@ -5,6 +5,7 @@ use std::time::Duration;
 use redis::{Value, from_redis_value};
 use smol_str::SmolStr;
 
+use crate::client::fault::cause_of;
 use crate::client::lookup::life;
 use crate::error::Error;
 use crate::inspection::LockInfo;
@@ -69,10 +70,10 @@ pub(crate) fn committed(reply: Value) -> Option<Result<Committed, Error>> {
         "stored" => Ok(Committed::Stored),
         "lost" => Ok(Committed::TokenLost),
         "foreign" => Ok(Committed::Foreign),
-        refusal => Err(Error::refused(format_args!(
-            "Redis answered {}",
-            refusal.escape_debug()
-        ))),
+        refusal => Err(
+            Error::refused(format_args!("Redis answered {}", refusal.escape_debug()))
+                .because(cause_of(refusal)),
+        ),
     })
 }
 
