@@ -50,11 +50,13 @@
 //! | `encryption` | `CacheBuilder::encryption_keys`, with XChaCha20-Poly1305 |
 //! | `metrics` | the counters of [`Stats`], and load and wait times, through the `metrics` facade |
 
-mod background;
+// For the attributes in the simulation.
+#[cfg(test)]
+extern crate self as cacheable_runtime;
+
 mod cache;
 mod call;
 mod client;
-mod clock;
 mod diagnosis;
 mod engine;
 mod entry;
@@ -67,6 +69,10 @@ mod origin;
 mod policy;
 mod probe;
 mod report;
+mod runtime;
+#[cfg(test)]
+#[path = "../simulation/mod.rs"]
+mod simulation;
 mod stats;
 mod store;
 mod table;

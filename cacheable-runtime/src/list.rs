@@ -2,8 +2,9 @@
 
 use std::iter::once;
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
+
+use crate::table::HashMap;
 
 /// One element for each key of a call. The first takes no allocation.
 pub(crate) type PerKey<T> = smallvec::SmallVec<[T; 1]>;

@@ -16,7 +16,6 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicI64, AtomicU64};
 use std::time::Duration;
 
-use foldhash::fast::RandomState;
 use parking_lot::RwLock;
 use quick_cache::unsync::Cache;
 use quick_cache::{Lifecycle, Weighter};
@@ -24,11 +23,11 @@ use smallvec::SmallVec;
 use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::background;
-use crate::clock::Instant;
 use crate::entry::{AnyValue, Entry, Part};
 use crate::key::Key;
 use crate::origin::Fact;
+use crate::runtime::entry_clock::{self, Instant};
+use crate::runtime::{Hasher, clock, tasks};
 use crate::store::Name;
 
 /// Keys share this many stamps, and so do tags, so that memory does not grow with evictions. When two
@@ -83,14 +82,14 @@ type Nanos = i64;
 struct Shards {
     /// Sharded here, so that a hit clones the value under the lock and counts no reference.
     shards: Box<[RwLock<Shard>; SHARDS]>,
-    hasher: RandomState,
+    hasher: Hasher,
     /// For each stripe, the count of changes at its last one.
     changed: Box<[AtomicU64]>,
 }
 
 #[repr(align(128))]
 struct Shard {
-    copies: Cache<SmolStr, LocalCopy, BySize, RandomState, CollectEvicted>,
+    copies: Cache<SmolStr, LocalCopy, BySize, Hasher, CollectEvicted>,
     /// Removed on the library's thread, which runs no `Drop` of the user's. The next caller that adds
     /// a copy drops them, so they stay within the limit.
     removed: Vec<LocalCopy>,
@@ -166,7 +165,7 @@ impl Copies {
             changes,
             reset,
             trusted: Nanos::MIN.into(),
-            created: Instant::now(),
+            created: entry_clock::now(),
         }
     }
 
@@ -187,7 +186,7 @@ impl Copies {
         read: impl FnOnce(&LocalCopy) -> Option<T>,
     ) -> Option<T> {
         let shards = self.shards.get()?;
-        let now = self.nanos(Instant::now());
+        let now = self.nanos(entry_clock::now());
         let shard = shards.of(key.text()).read();
         let copy = shard.copies.get(key.text())?;
         let is_young =
@@ -202,14 +201,14 @@ impl Copies {
         read: impl FnOnce(&LocalCopy, Instant) -> Option<T>,
     ) -> Option<T> {
         let shards = self.shards.get()?;
-        let (now, shard) = (self.nanos(Instant::now()), shards.of(key).read());
+        let (now, shard) = (self.nanos(entry_clock::now()), shards.of(key).read());
         let copy = shard.copies.get(key)?;
         self.is_current(shards, copy, now)
             .then(|| read(copy, self.instant(copy.fresh_until)))?
     }
 
     pub(crate) fn cool_down(&self, key: &str, pause: Duration) {
-        let until = self.nanos(Instant::now() + pause);
+        let until = self.nanos(entry_clock::now() + pause);
         self.read_overdue(key, |copy, _| {
             Some(copy.cools_down_until.swap(until, SeqCst))
         });
@@ -217,7 +216,7 @@ impl Copies {
 
     pub(crate) fn is_cooling_down(&self, key: &str) -> bool {
         self.read_overdue(key, |copy, _| Some(copy.cools_down_until.load(SeqCst)))
-            > Some(self.nanos(Instant::now()))
+            > Some(self.nanos(entry_clock::now()))
     }
 
     /// Keeps an entry as it is. The footprint of a value that it holds is a guess, and never rules it out.
@@ -269,7 +268,7 @@ impl Copies {
             is_tracked: entry.is_tracked(),
             facts,
             changes: permit.changes,
-            made: self.nanos(Instant::now()),
+            made: self.nanos(entry_clock::now()),
             fresh_until: self.nanos(permit.fresh_until),
             cools_down_until: Nanos::MIN.into(),
             names: (!stripes.is_empty()).then(|| {
@@ -326,7 +325,7 @@ impl Copies {
             let empty = |shard: &RwLock<Shard>| {
                 std::mem::replace(&mut *shard.write(), Shard::new(self.limit))
             };
-            background::drop_elsewhere(Vec::from_iter(shards.iter().map(empty)));
+            tasks::drop_elsewhere(Vec::from_iter(shards.iter().map(empty)));
         }
     }
 
@@ -347,7 +346,7 @@ impl Copies {
     fn is_current(&self, shards: &Shards, copy: &LocalCopy, now: Nanos) -> bool {
         let trusted = self.trusted.load(SeqCst);
         // Heartbeats go by the real clock, which a test's may be ahead of.
-        (now < trusted || self.nanos(std::time::Instant::now().into()) < trusted)
+        (now < trusted || self.nanos(clock::now().into()) < trusted)
             && self.reset.load(SeqCst) <= copy.changes
             && copy.names.as_ref().is_none_or(|names| {
                 names
@@ -383,7 +382,7 @@ impl Copies {
 impl Drop for Copies {
     fn drop(&mut self) {
         if let Some(shards) = self.shards.take() {
-            background::drop_elsewhere(shards);
+            tasks::drop_elsewhere(shards);
         }
     }
 }
@@ -392,7 +391,7 @@ impl Shard {
     fn new(limit_of_all: usize) -> Self {
         let limit = (limit_of_all / SHARDS) as u64;
         Self {
-            copies: Cache::with(limit, BySize, RandomState::default(), CollectEvicted),
+            copies: Cache::with(limit, BySize, Hasher::default(), CollectEvicted),
             removed: Vec::new(),
         }
     }
@@ -403,7 +402,7 @@ impl Shards {
         let shard = |_| RwLock::new(Shard::new(limit));
         Self {
             shards: Box::new(std::array::from_fn(shard)),
-            hasher: RandomState::default(),
+            hasher: Hasher::default(),
             changed: (0..2 * STRIPES).map(|_| AtomicU64::new(0)).collect(),
         }
     }

@@ -4,9 +4,9 @@ use std::time::{Duration, SystemTime};
 
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::clock::FOREVER;
 use crate::key::{IntoKey, Key};
 use crate::origin::Origin;
+use crate::runtime::clock::{self, FOREVER};
 
 /// From 2020 to 2065 or, as durations, from just over 50 years to 95.
 const UNIX_TIMES: Range<u64> = 1_600_000_000..3_000_000_000;
@@ -122,9 +122,7 @@ impl Expiry {
     pub(crate) fn life(self) -> Duration {
         let life = match self {
             Self::After(life) => life,
-            Self::At(deadline) => deadline
-                .duration_since(SystemTime::now())
-                .unwrap_or_default(),
+            Self::At(deadline) => deadline.duration_since(clock::wall()).unwrap_or_default(),
             Self::UnixTime => Duration::ZERO,
         };
         life.min(FOREVER)

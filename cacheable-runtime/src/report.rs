@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use foldhash::HashSet;
 use parking_lot::Mutex;
 use quick_cache::unsync::Cache;
 
@@ -10,6 +9,7 @@ use crate::error::Error;
 use crate::key::Key;
 use crate::origin::Subject;
 use crate::stats::{Counters, Event};
+use crate::table::HashSet;
 
 /// A deploy that changes a type replaces each entry once. This many times is no such thing.
 const REPLACEMENTS: u8 = 3;

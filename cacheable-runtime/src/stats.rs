@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use thread_local::ThreadLocal;
+
+use crate::table::HashMap;
 
 /// What one [`Cache`](crate::Cache) has done since it was built, in all and per key template.
 ///

@@ -7,10 +7,10 @@ use std::sync::atomic::{
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use foldhash::HashMap;
 
-use crate::clock::FOREVER;
 use crate::key::Key;
+use crate::runtime::clock::FOREVER;
+use crate::table::HashMap;
 
 /// What [`Cache::tune`](crate::Cache::tune) changes for one key template. The default changes nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

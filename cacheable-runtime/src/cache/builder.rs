@@ -7,10 +7,10 @@ use crate::client::credentials::Credentials;
 use crate::client::liveness::Timeouts;
 use crate::client::provider::CredentialsFn;
 use crate::client::url::Location;
-use crate::clock::FOREVER;
 use crate::engine::{Engine, Limits};
 use crate::entry::Packing;
 use crate::error::Error;
+use crate::runtime::clock::FOREVER;
 use crate::store::{MemoryStore, RedisStore, Store};
 
 /// Settings for a [`Cache`]. Start with [`Cache::builder`].

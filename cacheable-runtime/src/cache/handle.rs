@@ -52,7 +52,7 @@ type Evicting<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 #[derive(Clone)]
 pub struct Cache {
     /// `None` when caching is off.
-    pub(super) engine: Option<Arc<Engine>>,
+    pub(crate) engine: Option<Arc<Engine>>,
 }
 
 impl Cache {

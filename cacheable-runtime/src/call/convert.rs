@@ -2,9 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::clock::FOREVER;
 use crate::origin::Origin;
 use crate::policy::{Expiry, Jitter, Policy};
+use crate::runtime::clock::FOREVER;
 
 /// Only two implementations, so that `5 * 60` infers.
 #[diagnostic::on_unimplemented(

@@ -13,9 +13,10 @@ use super::reader::Reader;
 use super::returns::ReturnKind;
 use super::rules::{Rules, Value};
 use super::target::Target;
-use super::task::Task;
+use super::task::SpawnedLoad;
 use super::write::guard::is_in_transaction;
 use crate::error::Error;
+use crate::runtime::tasks::Spawner;
 
 /// Runs `body` in the caller's task, for the keys that the cache has no answer to.
 #[inline(always)]
@@ -99,14 +100,12 @@ where
             return result;
         }
         // The library's own thread runs no user code, which could block its renewals.
-        let runtime = tokio::runtime::Handle::try_current()
-            .ok()
-            .filter(|_| reader.is_cached() && !is_in_transaction());
+        let runtime = Spawner::of_caller().filter(|_| reader.is_cached() && !is_in_transaction());
         let Some(runtime) = runtime else {
             return run(reader, CannotHold, body).await;
         };
         let old = reader.take_stale_result();
-        let task = Task::spawn(&runtime, context::carry(run(reader, CannotHold, body)));
+        let task = SpawnedLoad::start(&runtime, context::carry(run(reader, CannotHold, body)));
         match old {
             Some(old) => old,
             None => Box::pin(task.join()).await,

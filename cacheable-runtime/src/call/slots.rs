@@ -7,11 +7,11 @@ use super::target::{Queries, Target};
 use super::tracker::Tracker;
 use super::values::Values;
 use super::write::guard::is_in_transaction;
-use crate::clock::Instant;
 use crate::engine::{Engine, Found, Miss, MissResolver, Need, Query, Sample, Verdict, Verdicts};
 use crate::entry::Entry;
 use crate::list::PerKey;
 use crate::local::{CopyPermit, LocalCopy};
+use crate::runtime::entry_clock::{self, Instant};
 use crate::stats::Event;
 
 /// What is asked, and of which cache.
@@ -100,7 +100,7 @@ impl Call {
             && (!policy.is_local_only || values.has_equality());
         let samples = is_sampled.then(|| {
             Box::new(Samples {
-                asked: Instant::now(),
+                asked: entry_clock::now(),
                 hits: Vec::new(),
             })
         });

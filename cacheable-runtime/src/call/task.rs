@@ -1,87 +1,101 @@
-//! Runs a load as a task of its own, for `spawn`.
+//! Runs a load as a task of its own, for `spawn`. If the runtime does not, its caller does.
 
-use std::pin::{Pin, pin};
+use std::panic::{AssertUnwindSafe, resume_unwind};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use futures_util::future::{Either, select};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
+use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
 
-use crate::background;
+use crate::runtime::clock;
+use crate::runtime::tasks::Spawner;
 
 /// A task that has not begun by now, although its caller is being polled, is on a runtime that the
 /// caller blocks.
 const TIME_TO_BEGIN: Duration = Duration::from_millis(250);
 
 /// Dropping it leaves the task running.
-pub(super) struct Task<F: Future> {
-    /// Whoever takes it from here runs it.
-    unbegun: Arc<Mutex<Option<Pin<Box<F>>>>>,
-    handle: JoinHandle<Option<F::Output>>,
+pub(super) struct SpawnedLoad<F: Future> {
+    /// The load, while no task has it. Whoever takes it from here runs it.
+    idle: Arc<Mutex<Option<Pin<Box<F>>>>>,
+    ended: oneshot::Receiver<std::thread::Result<F::Output>>,
 }
 
-impl<F: Future<Output: Send> + Send + 'static> Task<F> {
-    pub(super) fn spawn(runtime: &Handle, future: F) -> Self {
-        let unbegun = Arc::new(Mutex::new(Some(Box::pin(future))));
-        let shared = unbegun.clone();
-        let handle = runtime.spawn(async move {
-            let future = shared.lock().take()?;
-            Some(future.await)
+impl<F: Future<Output: Send> + Send + 'static> SpawnedLoad<F> {
+    pub(super) fn start(runtime: &Spawner, load: F) -> Self {
+        let idle = Arc::new(Mutex::new(Some(Box::pin(load))));
+        let (end, ended) = oneshot::channel();
+        let shared = idle.clone();
+        runtime.spawn(async move {
+            let Some(load) = shared.lock().take() else {
+                return;
+            };
+            // A runtime that shuts down drops its tasks, but not a caller in `Handle::block_on`.
+            let running = PassedOn::on_drop(load, |load| *shared.lock() = Some(load));
+            let outcome = AssertUnwindSafe(running).catch_unwind().await;
+            _ = end.send(outcome);
         });
-        Self { unbegun, handle }
+        Self { idle, ended }
     }
 
     pub(super) async fn join(self) -> F::Output {
-        let joined = match select(
-            unconstrained(self.handle),
-            pin!(background::sleep(TIME_TO_BEGIN)),
-        )
-        .await
-        {
-            Either::Left((joined, _)) => joined,
-            Either::Right(((), handle)) => {
-                let unbegun = self.unbegun.lock().take();
-                match unbegun {
-                    Some(future) => return Inline(Some(future)).await,
-                    None => handle.await,
-                }
+        let mut ended = unconstrained(self.ended).fuse();
+        let mut outcome = clock::timeout(TIME_TO_BEGIN, &mut ended).await;
+        loop {
+            if let Some(Ok(outcome)) = outcome {
+                return outcome.unwrap_or_else(|panic| resume_unwind(panic));
             }
-        };
-        match joined.map_err(tokio::task::JoinError::try_into_panic) {
-            Ok(Some(output)) => output,
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            // The runtime is shutting down, and the caller's task with it.
-            Ok(None) | Err(Err(_)) => std::future::pending().await,
+            let idle = self.idle.lock().take();
+            if let Some(load) = idle {
+                // The runtime may only have been busy, so if the caller gives up, the load becomes a task again.
+                return PassedOn::on_drop(load, spawn_again).await;
+            }
+            outcome = Some((&mut ended).await);
         }
     }
 }
 
-/// A task's future that its caller runs. The runtime may only have been busy, so if the caller gives
-/// up, it becomes a task again.
-struct Inline<F: Future<Output: Send> + Send + 'static>(Option<Pin<Box<F>>>);
+fn spawn_again<F: Future + Send + 'static>(load: Pin<Box<F>>) {
+    if let Some(runtime) = Spawner::of_caller() {
+        runtime.spawn(load.map(drop));
+    }
+}
 
-impl<F: Future<Output: Send> + Send + 'static> Future for Inline<F> {
+/// A future that is given to a closure if it is dropped before its end.
+struct PassedOn<F, To: FnMut(Pin<Box<F>>)> {
+    future: Option<Pin<Box<F>>>,
+    to: To,
+}
+
+impl<F, To: FnMut(Pin<Box<F>>)> PassedOn<F, To> {
+    fn on_drop(future: Pin<Box<F>>, to: To) -> Self {
+        let future = Some(future);
+        Self { future, to }
+    }
+}
+
+impl<F: Future, To: FnMut(Pin<Box<F>>) + Unpin> Future for PassedOn<F, To> {
     type Output = F::Output;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<F::Output> {
         // Taken out, so that it is gone if it panics.
-        let Some(mut future) = self.0.take() else {
+        let Some(mut future) = self.future.take() else {
             return Poll::Pending;
         };
         let poll = future.as_mut().poll(context);
-        self.0 = poll.is_pending().then_some(future);
+        self.future = poll.is_pending().then_some(future);
         poll
     }
 }
 
-impl<F: Future<Output: Send> + Send + 'static> Drop for Inline<F> {
+impl<F, To: FnMut(Pin<Box<F>>)> Drop for PassedOn<F, To> {
     fn drop(&mut self) {
-        if let (Some(future), Ok(runtime)) = (self.0.take(), Handle::try_current()) {
-            runtime.spawn(future);
+        if let Some(future) = self.future.take() {
+            (self.to)(future);
         }
     }
 }

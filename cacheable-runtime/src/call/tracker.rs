@@ -6,14 +6,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 
-use crate::clock::Instant;
-use crate::engine::{CommitStatus, Draft, Engine, Found, Outcome, Query, Reach};
+use crate::engine::{Draft, Engine, Found, Outcome, Query, Reach};
 use crate::entry::{Entry, Part, Parts};
 use crate::key::Key;
 use crate::report::Problem;
+use crate::runtime::entry_clock::{self, Instant};
+use crate::table::{HashMap, HashSet};
 
 /// Entries and tags together. So many are still checked in one round trip.
 const MOST_PARTS: usize = 16_000;
@@ -71,7 +71,7 @@ impl Tracker {
             state.parts.extend(found.entry.as_parts(key.text()));
         }
         state.has_outage |= found.is_in_outage;
-        let fresh_until = found.fresh_until.unwrap_or_else(Instant::now);
+        let fresh_until = found.fresh_until.unwrap_or_else(entry_clock::now);
         state.fresh_until = Some(
             state
                 .fresh_until
@@ -89,11 +89,7 @@ impl Tracker {
 
     /// For a key that the call has loaded, and whose draft could go this far.
     pub(super) fn settle_load(&self, query: &Query, reach: Reach, outcome: &Outcome) {
-        let has_failed = matches!(
-            outcome.status,
-            CommitStatus::Failed(_) | CommitStatus::Unsent
-        );
-        if reach > Reach::Waiters && (outcome.is_in_outage || !has_failed) {
+        if reach > Reach::Waiters {
             self.settle(query, &outcome.found(reach));
         }
     }
@@ -105,7 +101,7 @@ impl Tracker {
         Tracked {
             fresh: state
                 .fresh_until
-                .map_or(Duration::MAX, |until| until - Instant::now()),
+                .map_or(Duration::MAX, |until| until - entry_clock::now()),
             reach: match obstacle {
                 Some(_) => Reach::Waiters,
                 None if state.has_outage => Reach::Process,

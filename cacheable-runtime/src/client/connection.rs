@@ -19,7 +19,6 @@ use super::liveness::{Observation, Overdue, Phase};
 use super::pipeline::{End, Pipeline};
 use super::progress::{Activity, Progress};
 use super::request::{Purpose, Request};
-use super::runtimes;
 use crate::error::Error;
 
 /// The task and the pool each have one. Dropping either closes the connection, and fails its requests.
@@ -63,7 +62,7 @@ impl Connection {
             Some(Ok(Ok(socket))) => socket,
             Some(Ok(Err(error))) => return End::Outage(error),
             Some(Err(_panic)) => {
-                runtimes::avoid_current_for_good();
+                dialer.runtimes.avoid_current_for_good();
                 return End::Closed;
             }
             None => return End::Closed,

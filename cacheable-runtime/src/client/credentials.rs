@@ -1,7 +1,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::clock::FOREVER;
+use crate::runtime::clock::FOREVER;
 
 /// A login for Redis, from [`CacheBuilder::credentials`](crate::CacheBuilder::credentials).
 #[derive(Clone)]

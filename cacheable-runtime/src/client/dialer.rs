@@ -2,11 +2,8 @@
 
 use std::io;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use redis::{Cmd, Value, cmd};
-use socket2::{SockRef, TcpKeepalive};
-use tokio::net::{TcpStream, lookup_host};
 use tokio_util::codec::Framed;
 
 use super::address::{Address, Login};
@@ -15,13 +12,12 @@ use super::frames::Frames;
 use super::liveness::{Health, Liveness, Observation, Phase, Timeouts};
 use super::progress::{Observed, Progress};
 use super::provider::Provider;
+use super::runtimes::Runtimes;
 use super::socket::{Socket, Transport, exchange, unreachable};
 #[cfg(feature = "tls")]
 use super::tls::Tls;
 use crate::error::{Cause, Error};
-
-/// Below the idle limits of common load balancers, which forget a connection without closing it.
-const KEEPALIVE: Duration = Duration::from_secs(60);
+use crate::runtime;
 
 pub(crate) type OnRecovery = Arc<OnceLock<Box<dyn Fn() + Send + Sync>>>;
 
@@ -50,6 +46,7 @@ pub(crate) struct Dialer {
     pub(crate) name: &'static str,
     pub(crate) naming: Arc<OnceLock<NameRefusal>>,
     pub(crate) timeouts: Timeouts,
+    pub(crate) runtimes: Arc<Runtimes>,
     /// Succeeds only on a server that can do our work.
     pub(crate) probe: Cmd,
     /// What the log says when such a server is lost.
@@ -302,13 +299,7 @@ impl Dialer {
     ) -> io::Result<Box<dyn Transport>> {
         match address {
             Address::Tcp(host, port) => {
-                let addresses = Vec::from_iter(lookup_host((host.as_str(), *port)).await?);
-                progress.note_step();
-                let stream = TcpStream::connect(&*addresses).await?;
-                progress.note_step();
-                stream.set_nodelay(true)?;
-                SockRef::from(&stream)
-                    .set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+                let stream = runtime::connect(host, *port, || progress.note_step()).await?;
                 let stream = Observed::new(stream, progress);
                 #[cfg(feature = "tls")]
                 if let Some(tls) = &self.tls {

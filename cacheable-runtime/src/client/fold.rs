@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use foldhash::{HashMap, HashMapExt};
+use foldhash::HashMapExt;
 use redis::Value;
 use smol_str::SmolStr;
 
@@ -13,6 +13,7 @@ use super::fault::Fault;
 use super::frames::Frame;
 use super::lookup::{self, CHUNK, Life, Record};
 use super::request::{Lookup, Records, ReplyTo, Route};
+use crate::table::HashMap;
 
 /// No caller of a fold is answered before its last byte has come.
 const MOST_BYTES: usize = 1 << 20;

@@ -10,6 +10,7 @@
 use std::time::{Duration, Instant};
 
 use super::progress::Activity;
+use crate::runtime::clock;
 
 /// A reply cannot come before its command has arrived, and the last bytes of that travel unseen.
 /// Each this many of them allow one more `timeout` of silence, as long as the server is known to be up.
@@ -78,9 +79,9 @@ impl Timeouts {
     /// A pause of this whole process does not, since the server had no chance to be heard.
     pub(super) async fn tick(self) -> Duration {
         let tick = (self.silence / 50).clamp(Duration::from_millis(1), Duration::from_millis(10));
-        let since = Instant::now();
-        tokio::time::sleep(tick).await;
-        since.elapsed().min(5 * tick)
+        let since = clock::now();
+        clock::sleep(tick).await;
+        clock::since(since).min(5 * tick)
     }
 
     /// How long a silence lasts before the server is asked on another connection, and asked again.
@@ -94,7 +95,7 @@ impl Timeouts {
 
     pub(super) fn overdue(self) -> Overdue {
         Overdue {
-            now: Instant::now(),
+            now: clock::now(),
             timeout: self.silence,
         }
     }
@@ -103,7 +104,7 @@ impl Timeouts {
 impl Overdue {
     pub(super) fn all() -> Self {
         Self {
-            now: Instant::now(),
+            now: clock::now(),
             timeout: Duration::ZERO,
         }
     }

@@ -17,13 +17,12 @@ use super::fault::Fault;
 use super::pipeline::End;
 use super::pool::{Opened, Pool};
 use super::request::{Operation, Purpose, Request};
-use super::runtimes;
 use super::socket;
-use crate::background;
 use crate::error::{Error, ErrorKind};
+use crate::runtime::tasks::{self, Spawner};
+use crate::runtime::{Backoff, Worker, clock};
 
-const FIRST_PROBE: Duration = Duration::from_millis(25);
-const SLOWEST_PROBE: Duration = Duration::from_millis(400);
+const PROBES: Backoff = Backoff::millis(25, 400);
 
 /// How often the watching task fails overdue requests, or ends for want of any.
 const SWEEP: Duration = Duration::from_millis(250);
@@ -43,7 +42,7 @@ pub(crate) struct Node {
 struct State {
     /// `Err` while the breaker is open.
     pool: Result<Pool, Error>,
-    is_watched: bool,
+    watcher: Worker,
     /// What the dialer's count was when the connections were last replaced for a new login.
     login_renewals: u32,
 }
@@ -55,7 +54,7 @@ impl Node {
             dialer,
             state: RwLock::new(State {
                 pool: Ok(Pool::default()),
-                is_watched: false,
+                watcher: Worker::default(),
                 login_renewals: 0,
             }),
             opened: AtomicU32::new(0),
@@ -102,7 +101,7 @@ impl Node {
         }
         // The caller may be on an executor that has no sockets.
         let (node, (done, result)) = (self.clone(), oneshot::channel());
-        background::spawn(async move { _ = done.send(node.probe().await) });
+        tasks::spawn(async move { _ = done.send(node.probe().await) });
         unconstrained(result)
             .await
             .unwrap_or_else(|_| self.status())
@@ -117,15 +116,15 @@ impl Node {
 
     fn submit(self: &Arc<Self>, mut request: Request, purpose: Purpose) -> Result<(), Error> {
         let runtime = match purpose {
-            Purpose::Check => background::runtime(),
-            Purpose::SmallValues | Purpose::LargeValues => runtimes::for_caller(),
+            Purpose::Check => Spawner::of_library(),
+            Purpose::SmallValues | Purpose::LargeValues => self.dialer.runtimes.for_caller(),
         };
         let runtime = runtime.ok_or_else(|| Error::unavailable("there is no tokio runtime"))?;
         let renewals = self.dialer.login_renewals();
         {
             let state = self.state.read();
             let pool = state.pool.as_ref().map_err(Error::clone)?;
-            if state.is_watched && state.login_renewals == renewals {
+            if state.watcher.is_running() && state.login_renewals == renewals {
                 let Some(unsent) = pool.send(runtime.id(), purpose, request) else {
                     return Ok(());
                 };
@@ -140,11 +139,10 @@ impl Node {
         }
         let unsent = pool.send(runtime.id(), purpose, request);
         let opened = unsent.map(|request| pool.open(runtime, purpose, Some(request)));
-        let is_watched = std::mem::replace(&mut state.is_watched, true);
+        state
+            .watcher
+            .start(|| watch_until_idle(Arc::downgrade(self)));
         drop(state);
-        if !is_watched {
-            background::spawn(watch_until_idle(Arc::downgrade(self)));
-        }
         if let Some(opened) = opened {
             // A large upload ends in silence, and over a slow link a check could not connect in time.
             if opened.purpose == Purpose::LargeValues {
@@ -237,12 +235,12 @@ impl Node {
         let pool = state.pool.as_ref();
         let has_failed = pool.is_ok_and(|pool| pool.fail_overdue(&timeouts.overdue(), &error));
         let has_work = pool.is_ok_and(|pool| !pool.is_idle());
-        state.is_watched = has_work;
+        let goes_on = state.watcher.goes_on_if(has_work);
         drop(state);
         if has_failed {
             self.report_failed_call(&error);
         }
-        has_work
+        goes_on
     }
 
     fn report_failed_call(&self, error: &Error) {
@@ -259,7 +257,7 @@ impl Node {
         self.lost.fetch_add(1, Relaxed);
         tracing::warn!(%error, "{}", self.dialer.loss);
         drop(connections);
-        background::spawn(probe_until_up(Arc::downgrade(self)));
+        tasks::spawn(probe_until_up(Arc::downgrade(self)));
         error
     }
 
@@ -305,7 +303,7 @@ async fn watch_until_idle(node: Weak<Node>) {
             .write()
             .pool
             .as_mut()
-            .map(|pool| pool.inspect(elapsed, timeouts))
+            .map(|pool| pool.inspect(elapsed, &node.dialer))
             .unwrap_or_default();
         node.lost
             .fetch_add(findings.has_broken_connection.into(), Relaxed);
@@ -332,13 +330,12 @@ async fn watch_until_idle(node: Weak<Node>) {
 }
 
 async fn probe_until_up(node: Weak<Node>) {
-    let mut pause = FIRST_PROBE;
+    let mut pauses = 0;
     loop {
-        tokio::time::sleep(pause).await;
+        clock::sleep(PROBES.next(&mut pauses)).await;
         match node.upgrade() {
             Some(node) if node.status().is_err() => _ = node.probe().await,
             _ => return,
         }
-        pause = SLOWEST_PROBE.min(2 * pause);
     }
 }

@@ -7,15 +7,16 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::runtime::{self, Handle};
 use tokio::sync::mpsc;
 
 use super::connection::Connection;
-use super::liveness::{Health, Liveness, Overdue, Phase, Timeouts};
+use super::dialer::Dialer;
+use super::liveness::{Health, Liveness, Overdue, Phase};
 use super::progress::Activity;
 use super::request::{Purpose, Request};
-use super::runtimes;
 use crate::error::Error;
+use crate::runtime::clock;
+use crate::runtime::tasks::{Spawner, SpawnerId};
 
 /// After a connection for large values has failed, they share the other one for this long.
 const SHARE_FOR: Duration = Duration::from_secs(10);
@@ -28,7 +29,7 @@ pub(super) struct Pool {
 }
 
 struct Member {
-    runtime: Handle,
+    runtime: Spawner,
     purpose: Purpose,
     /// `None` once it is to finish what it has, and close.
     requests: Option<mpsc::UnboundedSender<Request>>,
@@ -41,7 +42,7 @@ struct Member {
 
 /// A connection whose task is yet to be spawned on its runtime.
 pub(super) struct Opened {
-    pub(super) runtime: Handle,
+    pub(super) runtime: Spawner,
     pub(super) purpose: Purpose,
     pub(super) connection: Connection,
     pub(super) is_replacement: bool,
@@ -61,7 +62,7 @@ impl Pool {
     /// Gives the request back if there is no connection for it.
     pub(super) fn send(
         &self,
-        runtime: runtime::Id,
+        runtime: SpawnerId,
         purpose: Purpose,
         request: Request,
     ) -> Option<Request> {
@@ -82,7 +83,7 @@ impl Pool {
     /// Adds a connection, with its first request. One without is a replacement.
     pub(super) fn open(
         &mut self,
-        runtime: Handle,
+        runtime: Spawner,
         purpose: Purpose,
         request: Option<Request>,
     ) -> Opened {
@@ -98,7 +99,7 @@ impl Pool {
             purpose,
             requests: Some(sender),
             connection,
-            opened: Instant::now(),
+            opened: clock::now(),
             liveness: Liveness::default(),
             is_new,
         });
@@ -112,14 +113,11 @@ impl Pool {
 
     /// The server may only be out of connections. If it is down, the one for small values finds out.
     pub(super) fn do_without_large(&mut self) {
-        self.shared_until = Some(Instant::now() + SHARE_FOR);
+        self.shared_until = Some(clock::now() + SHARE_FOR);
     }
 
     fn actual(&self, purpose: Purpose) -> Purpose {
-        let is_shared = || {
-            self.shared_until
-                .is_some_and(|until| Instant::now() < until)
-        };
+        let is_shared = || self.shared_until.is_some_and(|until| clock::now() < until);
         if purpose == Purpose::LargeValues && is_shared() {
             Purpose::SmallValues
         } else {
@@ -132,7 +130,7 @@ impl Pool {
         for member in self
             .members
             .iter_mut()
-            .filter(|member| member.opened.elapsed() >= age)
+            .filter(|member| clock::since(member.opened) >= age)
         {
             member.requests = None;
         }
@@ -145,7 +143,7 @@ impl Pool {
     }
 
     /// Closes the connections that are stalled or broken. Their callers try again, on the library's thread.
-    pub(super) fn inspect(&mut self, elapsed: Duration, timeouts: Timeouts) -> Findings {
+    pub(super) fn inspect(&mut self, elapsed: Duration, dialer: &Dialer) -> Findings {
         let activities = Vec::from_iter(
             self.members
                 .iter()
@@ -164,7 +162,7 @@ impl Pool {
             };
             let verdict = member
                 .liveness
-                .judge(sample, is_server_heard, elapsed, timeouts);
+                .judge(sample, is_server_heard, elapsed, dialer.timeouts);
             let keeps = matches!(verdict, Health::Working | Health::InDoubt);
             match verdict {
                 // The server is heard elsewhere, which answers whoever sent the check.
@@ -182,7 +180,7 @@ impl Pool {
                         "closing a silent connection to Redis, to try again on another"
                     );
                     findings.has_broken_connection |= verdict == Health::Broken;
-                    runtimes::avoid_for_a_while(member.runtime.id());
+                    dialer.runtimes.avoid_for_a_while(member.runtime.id());
                 }
                 // It is closed only once the breaker is open, so that its callers do not try again.
                 Health::ServerDown => {
@@ -201,7 +199,7 @@ impl Pool {
     }
 
     /// Retires the older connection of each runtime whose new one has had its first answer.
-    fn retire_outdated(&mut self, activities: &[Activity]) -> Vec<(Handle, Purpose)> {
+    fn retire_outdated(&mut self, activities: &[Activity]) -> Vec<(Spawner, Purpose)> {
         let (mut outdated, has_large) = (
             Vec::new(),
             self.actual(Purpose::LargeValues) == Purpose::LargeValues,
@@ -242,7 +240,7 @@ impl Pool {
 }
 
 impl Member {
-    fn serves(&self, runtime: runtime::Id, purpose: Purpose) -> bool {
+    fn serves(&self, runtime: SpawnerId, purpose: Purpose) -> bool {
         self.purpose == purpose && self.runtime.id() == runtime && self.requests.is_some()
     }
 }

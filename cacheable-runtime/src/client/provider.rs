@@ -13,12 +13,12 @@ use std::{io, thread};
 use parking_lot::Mutex;
 use tokio::runtime::Builder;
 use tokio::sync::Notify;
-use tokio::time::{sleep, timeout};
 
 use super::address::Login;
 use super::credentials::Credentials;
-use crate::background::Task;
 use crate::error::Error;
+use crate::runtime::clock::{self, sleep, timeout};
+use crate::runtime::tasks::Task;
 
 /// Connections that open within this time of an answer cause no new call.
 const BURST: Duration = Duration::from_secs(1);
@@ -81,7 +81,7 @@ impl CredentialsFn {
             let answer = runtime.block_on(async { timeout(HUNG, ask()).await });
             runtime.shutdown_background();
             answer
-                .map_err(|_| format!("no answer within {HUNG:?}"))?
+                .ok_or_else(|| format!("no answer within {HUNG:?}"))?
                 .map_err(|cause| format!("{cause:#}"))
         };
         Self(Arc::new(AssertUnwindSafe(Box::new(call))))
@@ -148,12 +148,14 @@ impl Provider {
             state.pause
         };
         if state.threads == MOST_THREADS
-            || state.called.is_some_and(|called| called.elapsed() < pause)
+            || state
+                .called
+                .is_some_and(|called| clock::since(called) < pause)
         {
             return;
         }
         (state.called, state.pause) = (
-            Some(Instant::now()),
+            Some(clock::now()),
             (2 * state.pause).clamp(FIRST_PAUSE, LAST_PAUSE),
         );
         match self.spawn_call(state.started + 1) {
@@ -203,7 +205,7 @@ impl Provider {
             }
             state.last = Some(Issued {
                 login,
-                at: Instant::now(),
+                at: clock::now(),
                 life,
                 is_rejected: false,
             });
@@ -236,12 +238,12 @@ impl State {
 impl Issued {
     /// Whether a new connection has no reason to ask for another.
     fn is_current(&self) -> bool {
-        !self.is_rejected && self.at.elapsed() < self.life.unwrap_or(BURST)
+        !self.is_rejected && clock::since(self.at) < self.life.unwrap_or(BURST)
     }
 
     fn is_due(&self) -> bool {
         self.life
-            .is_some_and(|life| self.at.elapsed() >= due_after(life))
+            .is_some_and(|life| clock::since(self.at) >= due_after(life))
     }
 }
 

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use crate::error::Error;
+use crate::runtime::clock;
 
 /// Refusals that come back this soon after they ended are the same fault, as when an ACL forbids
 /// only some keys, or Redis hovers at its memory limit.
@@ -26,7 +27,7 @@ impl Refusals {
         let mut state = self.0.lock();
         match *state {
             State::Reported(_) => return,
-            State::Ended(at) if at.elapsed() < RELAPSE => return,
+            State::Ended(at) if clock::since(at) < RELAPSE => return,
             State::Quiet | State::Ended(_) => *state = State::Reported(error.clone()),
         }
         drop(state);
@@ -37,7 +38,7 @@ impl Refusals {
         let mut state = self.0.lock();
         if let State::Reported(error) = &*state {
             let was = error.clone();
-            *state = State::Ended(Instant::now());
+            *state = State::Ended(clock::now());
             drop(state);
             tracing::info!(%was, "Redis accepts the cache's commands again");
         }

@@ -11,6 +11,7 @@ use super::fault::Fault;
 use super::lookup::{Life, Record};
 use super::script::Invocation;
 use crate::error::Error;
+use crate::runtime::clock;
 
 pub(crate) type ReplyTo<T> = oneshot::Sender<Result<T, Fault>>;
 pub(crate) type Keys = SmallVec<[SmolStr; 1]>;
@@ -115,7 +116,7 @@ impl Request {
             arguments,
             class,
             asking,
-            since: Instant::now(),
+            since: clock::now(),
             reply,
         })
     }

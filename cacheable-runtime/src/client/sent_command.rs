@@ -8,6 +8,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::fault::Fault;
 use super::request::{Arguments, Class, Command, ReplyTo};
+use crate::runtime::clock;
 
 /// Few enough that Redis works on one command while the callers of the last are answered.
 const MOST_ITEMS: usize = 64;
@@ -65,7 +66,7 @@ impl SentCommand {
                 class,
                 asking,
                 bytes: packed.len(),
-                since: Instant::now(),
+                since: clock::now(),
             },
             packed,
         ))

@@ -5,7 +5,6 @@
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use foldhash::HashMap;
 use futures_util::FutureExt;
 use futures_util::future::select_ok;
 use parking_lot::Mutex;
@@ -19,8 +18,10 @@ use super::fault::Fault;
 use super::fault::Redirect;
 use super::node::Node;
 use super::request::Operation;
-use crate::background::{self, Task};
 use crate::error::Error;
+use crate::runtime::clock;
+use crate::runtime::tasks::Task;
+use crate::table::HashMap;
 
 /// How long one seed has to itself before the next is asked too.
 const HEAD_START: Duration = Duration::from_millis(50);
@@ -166,7 +167,7 @@ impl Topology {
         let asks = candidates.iter().zip(0..).map(|(seed, turn)| {
             async move {
                 if turn > 0 {
-                    background::sleep(HEAD_START * turn).await;
+                    clock::sleep(HEAD_START * turn).await;
                 }
                 Ok((turn as usize, self.ask(seed).await?))
             }
@@ -268,7 +269,7 @@ impl Topology {
                 }
                 Redirect::Ask(address) => Some(self.node(address)),
                 Redirect::TryAgain => {
-                    background::sleep(Self::MIGRATION_PAUSE).await;
+                    clock::sleep(Self::MIGRATION_PAUSE).await;
                     None
                 }
                 Redirect::ClusterDown => {
@@ -295,8 +296,8 @@ async fn keep_refreshing(topology: Weak<Topology>, refresh_requested: Arc<Notify
             topology.source.period()
         };
         drop(topology);
-        tokio::time::sleep(MIN_REFRESH_GAP).await;
-        _ = tokio::time::timeout(pause, refresh_requested.notified()).await;
+        clock::sleep(MIN_REFRESH_GAP).await;
+        _ = clock::timeout(pause, refresh_requested.notified()).await;
     }
 }
 

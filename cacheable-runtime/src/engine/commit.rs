@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use foldhash::HashMap;
 use futures_util::future::join;
 use smallvec::SmallVec;
 
@@ -11,15 +10,17 @@ use super::lease::Lease;
 use super::query::Query;
 use super::ticket::Ticket;
 use super::verdict::Found;
-use crate::clock::Instant;
 use crate::entry::{Content, Entry, Header, Parts};
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 use crate::list::PerKey;
 use crate::policy::Expiry;
 use crate::report::Problem;
+use crate::runtime::clock;
+use crate::runtime::entry_clock::{self, Instant};
 use crate::stats::Event;
 use crate::store::{Commit, Committed, Condition, Extension, Fence, Name, Replies, Token, Writer};
+use crate::table::HashMap;
 
 /// A tag is extended while its entry is committed, and may get there this much sooner.
 const COMMIT_LAG: Duration = Duration::from_millis(250);
@@ -144,7 +145,7 @@ impl Lease {
             facts: &SmallVec::<[_; 4]>::from_iter(query.policy.origin.facts()),
         };
         // Read first, so that no time spent below carries a local copy past its deadline.
-        let now = Instant::now();
+        let now = entry_clock::now();
         let fresh = draft.deadline.map_or(draft.fresh, |deadline| {
             draft.fresh.min(Expiry::At(deadline).life())
         });
@@ -351,9 +352,9 @@ impl Lease {
 
     /// In one round trip, unless the commit is so slow that the tags would end before their entries.
     async fn store_and_extend(&self, entries: &mut [Outgoing<'_>], extensions: &[Extension]) {
-        let began = std::time::Instant::now();
+        let began = clock::now();
         join(self.store(entries), self.extend(extensions)).await;
-        if began.elapsed() > COMMIT_LAG {
+        if clock::since(began) > COMMIT_LAG {
             self.extend(extensions).await;
         }
     }

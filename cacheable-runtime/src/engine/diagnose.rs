@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{Either, select};
 use smol_str::{SmolStr, format_smolstr};
 use uuid::Uuid;
 
 use super::notifications::Subscription;
 use super::state::Engine;
 use super::verdict::Miss;
-use crate::background::sleep;
 use crate::diagnosis::{Check, Diagnosis};
 use crate::error::{Cause, Error};
 use crate::origin::Lane;
+use crate::runtime::clock::{self, sleep};
 use crate::store::{
     Acquired, Awaited, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Fence,
     Life, MAGIC, Mode, Name, Owner, Record, Rejected, Release, Replies, Writer,
@@ -201,16 +200,13 @@ impl Engine {
             self.notifications
                 .flights
                 .join(&keys[0], Lane::default(), &Miss::StoreUnusable(None));
-        let message = Box::pin(waiter.changed_since(Some(waiter.look())));
+        let message = waiter.changed_since(Some(waiter.look()));
         self.evict(&keys).await?;
-        match select(message, Box::pin(sleep(CHECK_TIMEOUT))).await {
-            Either::Left(_) => Ok(()),
-            Either::Right(_) => expect(
-                false,
-                "the message of an eviction did not arrive",
-                "leave `local` off here: its copies would not follow other processes' writes",
-            ),
-        }
+        expect(
+            clock::timeout(CHECK_TIMEOUT, message).await.is_some(),
+            "the message of an eviction did not arrive",
+            "leave `local` off here: its copies would not follow other processes' writes",
+        )
     }
 
     async fn try_locks(&self, keys: &[SmolStr], owner: Owner) -> Replies<Acquired> {

@@ -8,7 +8,6 @@ use std::collections::hash_map::Entry as Slot;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use smol_str::SmolStr;
@@ -21,8 +20,9 @@ use super::seen_tokens::SeenTokens;
 use super::ticket::{Arrival, RecentFor, Ticket, Tickets};
 use super::verdict::{Found, Miss};
 use crate::origin::Lane;
+use crate::runtime::clock;
 use crate::store::Fence;
-use crate::table::trim;
+use crate::table::{HashMap, trim};
 
 /// Nearly every key has one lane.
 type Table = Mutex<HashMap<SmolStr, SmallVec<[(Lane, Weak<Flight>); 1]>>>;
@@ -308,7 +308,7 @@ impl Waiter {
 
     /// Asks the flight's [`Admission`], and registers the load if there is to be one.
     pub(super) fn admit(&self, lock: &LockState) -> Option<(Decision, RunningLoad)> {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.state(), clock::now());
         let ticket = state.tickets.draw();
         let decision = state
             .admission
@@ -321,12 +321,12 @@ impl Waiter {
         let ticket = state.tickets.draw();
         state
             .admission
-            .would_wait(self.arrival.ticket, lock, ticket, Instant::now())
+            .would_wait(self.arrival.ticket, lock, ticket, clock::now())
     }
 
     /// A load in one of the round's free places, with the fence that was last seen.
     pub(super) fn take_place(&self) -> Option<(RunningLoad, Option<Fence>)> {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.state(), clock::now());
         let has_place = state.admission.take_place(self.arrival.ticket, now);
         has_place.then(|| {
             (
@@ -337,11 +337,11 @@ impl Waiter {
     }
 
     pub(super) fn start_load(&self) -> RunningLoad {
-        self.flight.start_load(&mut self.state(), Instant::now())
+        self.flight.start_load(&mut self.state(), clock::now())
     }
 
     pub(super) fn start_load_if_idle(&self) -> Option<RunningLoad> {
-        let (mut state, now) = (self.state(), Instant::now());
+        let (mut state, now) = (self.state(), clock::now());
         state
             .admission
             .is_idle(now)

@@ -3,13 +3,13 @@
 //! Each part keeps "a write wins" by itself. So does an entry that was built from the same bytes as
 //! a lookup finds now, and evictions need to know nothing of it.
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 
 use super::state::Engine;
 use crate::entry::Part;
 use crate::error::Error;
 use crate::store::{ExpectedSize, Life, Name, Record};
+use crate::table::HashMap;
 
 /// A name that is not here has not been read yet.
 #[derive(Default)]

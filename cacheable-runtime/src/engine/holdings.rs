@@ -5,7 +5,6 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Instant;
 
-use foldhash::HashMap;
 use futures_util::future::join;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use smol_str::SmolStr;
@@ -18,15 +17,16 @@ use super::permits::{Covered, LoadPermit};
 use super::query::Query;
 use super::state::Engine;
 use super::upkeep::renewals::Renewal;
-use super::upkeep::watchdog::{OnStall, PollMonitor};
-use crate::clock;
+use super::upkeep::watchdog::{OnStall, PollMonitor, Watchdog};
 use crate::error::Error;
 use crate::key::Key;
 use crate::list::{ByKey, PerKey};
+use crate::runtime::{clock, entry_clock};
 use crate::store::{
     Acquired, Claim, Ending, ExpectedSize, Fence, Mode, Name, Owner, Release, Replies, Token,
     Writer,
 };
+use crate::table::HashMap;
 
 pub(crate) struct Holdings(Arc<PollMonitor<Shared>>);
 
@@ -214,7 +214,7 @@ impl Holdings {
 
     /// A tag that this fails for is asked for again before the body, which reports it.
     async fn read_tags(&self, tags: &[SmolStr], owner: Owner) {
-        let asked = Instant::now();
+        let asked = clock::now();
         let replies = self.engine().store.tag_versions(tags, owner).await;
         let versions = tags
             .iter()
@@ -228,7 +228,7 @@ impl Holdings {
         let most_age = self.engine().limits.lease / 3;
         std::mem::take(&mut self.state().tag_versions)
             .into_iter()
-            .filter(|(_, _, asked)| asked.elapsed() < most_age)
+            .filter(|(_, _, asked)| clock::since(*asked) < most_age)
             .map(|(tag, version, _)| (tag, version))
             .collect()
     }
@@ -326,7 +326,7 @@ impl Holdings {
             .watched
             .queue_unlocks(&state, |key| match state.is_loading {
                 false => Ending::Withdrawn,
-                true if key.is_stale_reload => Ending::CoolDown(clock::Instant::now(), cool_down),
+                true if key.is_stale_reload => Ending::CoolDown(entry_clock::now(), cool_down),
                 true => Ending::Failed,
             });
         let has_failed =
@@ -368,6 +368,10 @@ impl Shared {
 
 /// The tokens stay in their locks, so the caller can still commit if it resumes in time.
 impl OnStall for Shared {
+    fn watchdog(&self) -> &Arc<Watchdog> {
+        &self.engine.watchdog
+    }
+
     fn on_stall(&self) {
         let mut state = self.state.lock();
         self.queue_unlocks(&state, |_| Ending::Stalled);

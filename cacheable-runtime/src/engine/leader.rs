@@ -9,7 +9,8 @@ use tokio::sync::Notify;
 
 use super::load_queue::Demand;
 use super::permits::LoadPermit;
-use super::upkeep::watchdog::{self, Check};
+use super::upkeep::watchdog::{Check, Watchdog};
+use crate::runtime::clock;
 
 /// If the follower that was woken to lead has not done so in this time, all of them are woken.
 const TIME_TO_LEAD: Duration = Duration::from_millis(100);
@@ -50,7 +51,7 @@ impl Group {
             state: Mutex::new(State {
                 terms: 0,
                 has_leader: false,
-                last_progress: Instant::now(),
+                last_progress: clock::now(),
                 followers: 0,
                 request: Weak::new(),
                 is_checked: false,
@@ -68,9 +69,10 @@ impl Group {
     /// Sleeps until this caller leads or has an answer. Followers get their turns in order of arrival.
     pub(super) async fn follow(
         self: &Arc<Self>,
+        watchdog: &Arc<Watchdog>,
         has_answer: impl Fn() -> bool,
     ) -> Option<LeaderPermit> {
-        let _counted = Follower::count(self);
+        let _counted = Follower::count(self, watchdog);
         let mut was_woken = false;
         loop {
             let woken = self.wake_follower.notified();
@@ -100,7 +102,7 @@ impl Group {
             return None;
         }
         (state.terms, state.has_leader, state.last_progress) =
-            (state.terms + 1, true, Instant::now());
+            (state.terms + 1, true, clock::now());
         Some(LeaderPermit {
             group: self.clone(),
             term: state.terms,
@@ -131,7 +133,7 @@ impl State {
     }
 
     fn end_term(&mut self) {
-        (self.has_leader, self.last_progress, self.request) = (false, Instant::now(), Weak::new());
+        (self.has_leader, self.last_progress, self.request) = (false, clock::now(), Weak::new());
     }
 }
 
@@ -141,7 +143,7 @@ impl Check for Group {
     fn tick(&self) -> bool {
         let mut state = self.state.lock();
         if state.is_queued() {
-            state.last_progress = Instant::now();
+            state.last_progress = clock::now();
         }
         let limit = if state.has_leader {
             self.takeover_after
@@ -149,7 +151,7 @@ impl Check for Group {
             TIME_TO_LEAD
         };
         state.is_checked = state.followers > 0;
-        if !state.is_checked || state.last_progress.elapsed() < limit {
+        if !state.is_checked || clock::since(state.last_progress) < limit {
             return state.is_checked;
         }
         state.end_term();
@@ -163,11 +165,11 @@ impl Check for Group {
 struct Follower<'g>(&'g Group);
 
 impl<'g> Follower<'g> {
-    fn count(group: &'g Arc<Group>) -> Self {
+    fn count(group: &'g Arc<Group>, watchdog: &Arc<Watchdog>) -> Self {
         let state = &mut *group.state.lock();
         state.set_followers(state.followers + 1);
         if !std::mem::replace(&mut state.is_checked, true) {
-            watchdog::check(Arc::<Group>::downgrade(group));
+            watchdog.check(Arc::<Group>::downgrade(group));
         }
         Self(group)
     }
@@ -186,7 +188,7 @@ impl LeaderPermit {
     /// Tells the watchdog that this leader is at work. Returns `false` if it has been passed over.
     pub(super) fn renew(&self) -> bool {
         self.state()
-            .map(|mut state| state.last_progress = Instant::now())
+            .map(|mut state| state.last_progress = clock::now())
             .is_some()
     }
 

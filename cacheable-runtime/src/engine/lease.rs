@@ -5,18 +5,18 @@
 
 use std::time::Instant;
 
-use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
 use super::holdings::Holdings;
 use super::query::Query;
 use super::upkeep::renewals::Renewal;
-use crate::clock;
 use crate::error::Error;
 use crate::key::Key;
 use crate::local::Stamp;
+use crate::runtime::{clock, entry_clock};
 use crate::stats::{Event, Timing};
 use crate::store::{Name, Token};
+use crate::table::{HashMap, HashSet};
 
 /// Dropping it unlocks whatever was not committed: after an error, a panic or a cancellation.
 pub(crate) struct Lease {
@@ -30,7 +30,7 @@ pub(crate) struct Lease {
     /// Taken just before the body, if its caller keeps local copies.
     pub(crate) stamp: Option<Stamp>,
     /// The same with the time, if the cache has an `outage_ttl`.
-    pub(super) outage_stamp: Option<(Stamp, clock::Instant)>,
+    pub(super) outage_stamp: Option<(Stamp, entry_clock::Instant)>,
     /// The template that the load is timed under, and its start.
     timer: Option<(&'static str, Instant)>,
 }
@@ -94,7 +94,7 @@ impl Lease {
             .notifications
             .outage_copies
             .as_ref()
-            .map(|kept| (kept.copies.stamp(), clock::Instant::now()));
+            .map(|kept| (kept.copies.stamp(), entry_clock::now()));
         let storable = queries
             .iter()
             .filter(|query| self.holdings.key(query.key.text()).fence.is_some());
@@ -108,7 +108,7 @@ impl Lease {
             tracing::debug!(%key, locked, "loading");
         }
         report.count(key, Event::BodyStarted);
-        self.timer = Some((key.template(), Instant::now()));
+        self.timer = Some((key.template(), clock::now()));
         self.holdings.begin_loads();
     }
 
@@ -117,7 +117,7 @@ impl Lease {
         if let Some((template, began)) = self.timer.take() {
             let counters = &self.holdings.engine().report.counters;
             counters.add(template, Event::BodyEnded, 1);
-            counters.time(template, Timing::Load, began.elapsed());
+            counters.time(template, Timing::Load, clock::since(began));
         }
         self.holdings.set_permit(None);
     }

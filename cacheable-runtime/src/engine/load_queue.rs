@@ -9,10 +9,8 @@ use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
-
 use crate::policy::FunctionId;
-use crate::table::trim;
+use crate::table::{HashMap, trim};
 
 /// A request that has waited this long is overdue.
 const OVERDUE: Duration = Duration::from_secs(1);
@@ -249,6 +247,7 @@ impl LoadQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::runtime::clock;
 
     const ANY: Demand = Demand {
         function: None,
@@ -270,7 +269,7 @@ mod tests {
 
     #[test]
     fn most_callers_go_first_and_then_the_newest() {
-        let (mut queue, now) = (LoadQueue::new(1), Instant::now());
+        let (mut queue, now) = (LoadQueue::new(1), clock::now());
         let [a, b, c, d, e] = [(); 5].map(|()| queue.push(ANY, now));
         for (id, callers) in [(b, 2), (a, 2), (c, 5), (d, 9), (d, 1)] {
             queue.set_callers(id, callers);
@@ -280,7 +279,7 @@ mod tests {
 
     #[test]
     fn a_load_needs_room_under_both_limits() {
-        let (mut queue, now) = (LoadQueue::new(2), Instant::now());
+        let (mut queue, now) = (LoadQueue::new(2), clock::now());
         let first = queue.try_start(limited("a", 1), now).unwrap();
         assert_eq!(queue.try_start(limited("a", 1), now), None);
         let [other, blocked] =
@@ -302,7 +301,7 @@ mod tests {
 
     #[test]
     fn overdue_requests_get_through_a_stream_that_fills_the_capacity() {
-        let (mut queue, now) = (LoadQueue::new(1), Instant::now());
+        let (mut queue, now) = (LoadQueue::new(1), clock::now());
         let old = [(); 3].map(|()| queue.push(ANY, now));
         let mut serve_a_newcomer = |now| {
             queue.push(ANY, now);
@@ -315,7 +314,7 @@ mod tests {
 
     #[test]
     fn another_functions_permits_do_not_keep_an_overdue_request_waiting() {
-        let (mut queue, now) = (LoadQueue::new(usize::MAX), Instant::now());
+        let (mut queue, now) = (LoadQueue::new(usize::MAX), clock::now());
         let (demands, later) = ([limited("a", 1), limited("b", 1)], now + OVERDUE);
         let mut running = demands.map(|demand| queue.try_start(demand, now).unwrap());
         let old = queue.push(demands[0], now);
@@ -331,7 +330,7 @@ mod tests {
 
     #[test]
     fn a_hung_load_stops_counting_once_and_for_all() {
-        let (mut queue, now, age) = (LoadQueue::new(1), Instant::now(), Duration::from_secs(30));
+        let (mut queue, now, age) = (LoadQueue::new(1), clock::now(), Duration::from_secs(30));
         let hung = queue.try_start(ANY, now).unwrap();
         queue.remove_hung(age, now + age / 2);
         assert_eq!(queue.try_start(ANY, now), None);
@@ -343,7 +342,7 @@ mod tests {
 
     #[test]
     fn requests_that_leave_leave_nothing() {
-        let (mut queue, now) = (LoadQueue::new(1), Instant::now());
+        let (mut queue, now) = (LoadQueue::new(1), clock::now());
         for id in Vec::from_iter((0..1000).map(|_| queue.push(ANY, now))) {
             queue.remove(id);
         }

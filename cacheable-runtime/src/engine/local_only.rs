@@ -6,8 +6,8 @@
 use super::query::Query;
 use super::state::Engine;
 use super::verdict::{Found, Miss, Verdict};
-use crate::clock::Instant;
 use crate::entry::Entry;
+use crate::runtime::entry_clock::{self};
 
 impl Engine {
     pub(super) fn look_up_here(&self, query: &Query) -> Verdict {
@@ -23,7 +23,7 @@ impl Engine {
                 .ok()?;
             let stale = entry.stale().min(query.policy.stale);
             let found = Found::kept_here(entry, Some(fresh_until));
-            match Instant::now().checked_duration_since(fresh_until) {
+            match entry_clock::now().checked_duration_since(fresh_until) {
                 None => Some(Verdict::Fresh(found)),
                 Some(overdue) => (overdue < stale).then_some(Verdict::Stale(found)),
             }

@@ -3,14 +3,14 @@
 //! They are copies like those of `local`, so this process's own writes void them. But nothing tells
 //! it of other processes' writes, which is why they are brief, and are read only after a lookup has failed.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::query::Query;
 use super::verdict::Found;
-use crate::clock;
-use crate::clock::FOREVER;
 use crate::entry::Entry;
 use crate::local::{Copies, Stamp};
+use crate::runtime::clock::{self, FOREVER};
+use crate::runtime::entry_clock;
 
 pub(super) struct OutageCopies {
     ttl: Duration,
@@ -20,7 +20,7 @@ pub(super) struct OutageCopies {
 impl OutageCopies {
     pub(super) fn new(ttl: Duration, memory_limit: usize) -> Self {
         let copies = Copies::new(memory_limit);
-        copies.trust_until(Instant::now() + FOREVER);
+        copies.trust_until(clock::now() + FOREVER);
         Self { ttl, copies }
     }
 
@@ -38,7 +38,7 @@ impl OutageCopies {
         query: &Query,
         entry: &Entry,
         fresh: Duration,
-        (body_began, at): (Stamp, clock::Instant),
+        (body_began, at): (Stamp, entry_clock::Instant),
     ) -> bool {
         let permit = body_began.permit(at + fresh.min(self.ttl));
         self.copies.keep_entry(&query.key, entry, permit)

@@ -5,17 +5,16 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::load_queue::{Demand, LoadQueue, RequestId};
 use super::query::Query;
-use super::upkeep::watchdog::{self, Check};
-use crate::background;
+use super::upkeep::watchdog::{Check, Watchdog};
 use crate::policy::FunctionId;
 use crate::report::Reporter;
+use crate::runtime::clock;
 use crate::stats::{Event, Timing};
-use crate::table::trim;
+use crate::table::{HashMap, trim};
 
 const STUCK_CHECK: Duration = Duration::from_millis(250);
 
@@ -23,6 +22,7 @@ pub(super) struct Permits {
     has_total_limit: bool,
     takeover_after: Duration,
     report: Arc<Reporter>,
+    watchdog: Arc<Watchdog>,
     state: Mutex<State>,
 }
 
@@ -67,11 +67,13 @@ impl Permits {
         max_loads: Option<usize>,
         takeover_after: Duration,
         report: Arc<Reporter>,
+        watchdog: Arc<Watchdog>,
     ) -> Arc<Self> {
         Arc::new(Self {
             has_total_limit: max_loads.is_some(),
             takeover_after,
             report,
+            watchdog,
             state: Mutex::new(State {
                 queue: LoadQueue::new(max_loads.unwrap_or(usize::MAX)),
                 waiting: HashMap::default(),
@@ -105,8 +107,8 @@ impl Permits {
     /// 1. `team` holds its lock, and calls `user`, which is at its limit and queues.
     /// 2. Every running body of `user` calls `team`, and waits for that lock.
     pub(super) async fn until_stuck(&self) {
-        while !self.state.lock().queue.is_stuck(Instant::now()) {
-            background::sleep(STUCK_CHECK).await;
+        while !self.state.lock().queue.is_stuck(clock::now()) {
+            clock::sleep(STUCK_CHECK).await;
         }
     }
 
@@ -140,7 +142,7 @@ impl Permits {
 
     fn permit(self: &Arc<Self>, id: RequestId, demand: Demand) -> Arc<LoadPermit> {
         if !std::mem::replace(&mut self.state.lock().is_checked, true) {
-            watchdog::check(Arc::<Self>::downgrade(self));
+            self.watchdog.check(Arc::<Self>::downgrade(self));
         }
         Arc::new(LoadPermit {
             permits: self.clone(),
@@ -153,7 +155,7 @@ impl Permits {
 
     /// After any change, the permits that are free go to the queue's best requests.
     fn change<T>(&self, change: impl FnOnce(&mut State, Instant) -> T) -> T {
-        let (mut state, now) = (self.state.lock(), Instant::now());
+        let (mut state, now) = (self.state.lock(), clock::now());
         let result = change(&mut state, now);
         let mut started = Vec::new();
         while let Some(id) = state.queue.start_next(now) {
@@ -180,7 +182,7 @@ impl Permits {
             .add(template, Event::CallerDequeued, callers as u64);
         self.report
             .counters
-            .time(template, Timing::Queue, since.elapsed());
+            .time(template, Timing::Queue, clock::since(since));
         if let Some(task) = task {
             task.wake();
         }

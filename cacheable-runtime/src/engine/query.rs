@@ -1,5 +1,3 @@
-use foldhash::HashSet;
-
 use crate::entry::{Entry, Envelope};
 use crate::key::Key;
 use crate::local::LocalCopy;
@@ -7,6 +5,7 @@ use crate::origin::{Fact, Subject};
 use crate::policy::Policy;
 use crate::report::Reporter;
 use crate::store::{Life, Name};
+use crate::table::HashSet;
 
 /// A key, and how its entry is cached.
 #[derive(Clone)]

@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use foldhash::HashSet;
 use smallvec::SmallVec;
 
 use super::heads::{Head, Heads};
 use super::query::Query;
 use super::state::Engine;
 use super::verdict::{self, Found, Miss, Parsed, Sent, Verdict};
-use crate::clock;
 use crate::entry::{Entry, Part};
 use crate::error::Error;
 use crate::list::PerKey;
 use crate::local::{LocalCopy, Stamp};
+use crate::runtime::entry_clock;
 use crate::store::{ExpectedSize, Life, Name, Record};
+use crate::table::HashSet;
 
 /// One for each query, in order.
 pub(crate) type Verdicts = PerKey<Verdict>;
@@ -52,7 +52,7 @@ impl Engine {
         self.interest_of_copies
             .get_or_init(|| self.notifications.add_interest());
         self.listen();
-        let _hold = clock::hold();
+        let _hold = entry_clock::hold();
         self.notifications.first_attempt().await;
     }
 
@@ -154,7 +154,7 @@ impl Engine {
 
     pub(super) fn sending<'q>(&self, queries: impl Iterator<Item = &'q Query>) -> Sent {
         Sent {
-            at: clock::Instant::now(),
+            at: entry_clock::now(),
             stamp: self.stamp_for(queries),
         }
     }

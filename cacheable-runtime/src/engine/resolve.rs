@@ -24,9 +24,9 @@ use super::state::Engine;
 use super::ticket::Ticket;
 use super::verdict::{Found, Miss};
 use super::wait::WaitClock;
-use crate::background;
 use crate::error::Error;
 use crate::list::PerKey;
+use crate::runtime::clock;
 use crate::store::{Acquired, Mode};
 
 /// What the resolver needs its caller to do.
@@ -213,7 +213,7 @@ impl<'a> MissResolver<'a> {
         self.clock.start(self.caller.engine, &key.query.key);
         let permit = tokio::select! {
             biased;
-            permit = group.follow(|| key.waiter.has_answer()) => permit,
+            permit = group.follow(&self.caller.engine.watchdog, || key.waiter.has_answer()) => permit,
             () = self.clock.over() => return State::TimedOut,
             () = self.caller.until_deadlocked() => return State::StopWaiting,
         };
@@ -347,7 +347,7 @@ impl<'a> MissResolver<'a> {
             () = self.clock.over() => {}
             () = self.caller.until_deadlocked() => return State::StopWaiting,
             // A holder that stays this long is loading, and has not collided with this caller.
-            () = background::sleep(next_look_in) => self.collisions = 0,
+            () = clock::sleep(next_look_in) => self.collisions = 0,
         }
         self.clock.warn_if_long(self.caller.engine, &query.key);
         if self.clock.is_over() {

@@ -2,11 +2,11 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use foldhash::HashMap;
 use parking_lot::RwLock;
 
 use crate::key::Key;
 use crate::store::{ExpectedSize, LARGE};
+use crate::table::HashMap;
 
 /// A template is not looked at until it has had an entry of this size.
 const NOTABLE: usize = 4 << 10;

@@ -12,6 +12,7 @@ use super::suspects::Suspects;
 use super::upkeep::evictions::Evictions;
 use super::upkeep::renewals::Renewals;
 use super::upkeep::unlocks::Unlocks;
+use super::upkeep::watchdog::Watchdog;
 use crate::entry::{Namespace, Packing};
 use crate::error::Error;
 use crate::local::Copies;
@@ -44,6 +45,7 @@ pub(crate) struct Engine {
     pub(super) permits: Arc<Permits>,
     pub(super) unlocks: Arc<Unlocks>,
     pub(super) renewals: Arc<Renewals>,
+    pub(super) watchdog: Arc<Watchdog>,
     pub(super) acquire_queue: Arc<AcquireQueue>,
     pub(super) sizes: Sizes,
     pub(super) suspects: Suspects,
@@ -60,6 +62,7 @@ impl Engine {
         namespace: &str,
     ) -> Self {
         let report = Arc::<Reporter>::default();
+        let watchdog = Arc::<Watchdog>::default();
         let notifications = Arc::new(Notifications::new(
             limits.memory_limit,
             limits.takeover_after,
@@ -68,7 +71,12 @@ impl Engine {
         ));
         Self {
             evictions: Evictions::new(store.clone(), notifications.clone(), report.clone()),
-            permits: Permits::new(limits.max_loads, limits.takeover_after, report.clone()),
+            permits: Permits::new(
+                limits.max_loads,
+                limits.takeover_after,
+                report.clone(),
+                watchdog.clone(),
+            ),
             unlocks: Unlocks::new(store.clone(), notifications.clone()),
             renewals: Renewals::new(store.clone(), limits.lease),
             acquire_queue: Arc::default(),
@@ -78,6 +86,7 @@ impl Engine {
             listen: Once::new(),
             tunings: Tunings::new(limits.verify),
             packing,
+            watchdog,
             namespace: Namespace::named(namespace),
             store,
             limits,

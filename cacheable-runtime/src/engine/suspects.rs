@@ -1,12 +1,12 @@
 //! The entries that `verify` has found to differ, and has not judged yet.
 
-use foldhash::HashSet;
 use tokio::sync::watch;
 use tokio::task::coop::unconstrained;
 
-use crate::clock;
 use crate::key::Key;
+use crate::runtime::entry_clock;
 use crate::store::Identity;
+use crate::table::HashSet;
 
 /// Further ones are found by a later hit.
 const MOST_SUSPECTS: usize = 10_000;
@@ -29,7 +29,7 @@ impl Suspects {
 
     /// Ends when those that are suspected now have been judged.
     pub(super) async fn judged(&self) {
-        let (now, _hold) = (self.0.borrow().clone(), clock::hold());
+        let (now, _hold) = (self.0.borrow().clone(), entry_clock::hold());
         // Unconstrained, or this would stay pending under another executor's `block_on`, which never refills tokio's budget.
         _ = unconstrained(self.0.subscribe().wait_for(|left| left.is_disjoint(&now))).await;
     }

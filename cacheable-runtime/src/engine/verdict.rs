@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::query::{Query, Unsuitable};
 use super::state::Engine;
-use crate::clock::FOREVER;
-use crate::clock::Instant;
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind};
 use crate::local::{CopyPermit, Stamp};
+use crate::runtime::clock::FOREVER;
+use crate::runtime::entry_clock::Instant;
 use crate::store::{Identity, Record, Rejected};
 
 pub(crate) enum Verdict {

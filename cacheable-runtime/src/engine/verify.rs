@@ -15,10 +15,10 @@ use super::query::Query;
 use super::state::Engine;
 use super::upkeep::evictions::EvictionTarget;
 use super::verdict::{Found, Verdict};
-use crate::background;
-use crate::clock::Instant;
 use crate::entry::{Entry, FieldPath};
 use crate::key::Key;
+use crate::runtime::entry_clock::{self, Instant};
+use crate::runtime::{clock, tasks};
 use crate::stats::Event;
 use crate::store::Identity;
 
@@ -39,7 +39,10 @@ impl Sample {
         let earliest = found.fresh_until?;
         Some(Self {
             entry: found.entry.clone(),
-            fresh_until: [earliest, earliest + asked.elapsed() + CLOCK_ERROR],
+            fresh_until: [
+                earliest,
+                earliest + (entry_clock::now() - asked) + CLOCK_ERROR,
+            ],
         })
     }
 }
@@ -59,11 +62,11 @@ impl Engine {
         let (engine, query, mut fresh_until) = (self.clone(), query.clone(), sample.fresh_until);
         // Redis and the library's thread go by the real clock, even while the caller's is paused.
         if self.store.is_shared() && !query.policy.is_local_only {
-            let (own, real) = (Instant::now(), Instant::from(std::time::Instant::now()));
+            let (own, real) = (entry_clock::now(), Instant::from(clock::now()));
             fresh_until = fresh_until.map(|until| real + (until - own));
         }
-        background::spawn(async move {
-            tokio::time::sleep(engine.limits.lease).await;
+        tasks::spawn(async move {
+            clock::sleep(engine.limits.lease).await;
             if engine.still_has(&query, suspect.1, fresh_until).await {
                 engine.evict_mismatch(&query.key, field).await;
             }
@@ -77,7 +80,7 @@ impl Engine {
         identity: Identity,
         [earliest, latest]: [Instant; 2],
     ) -> bool {
-        let asked = Instant::now();
+        let asked = entry_clock::now();
         let Some(Verdict::Fresh(found) | Verdict::Stale(found)) =
             self.lookup(&[query], true).await.pop()
         else {

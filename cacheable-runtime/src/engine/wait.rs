@@ -9,14 +9,16 @@ use super::flight::Waiter;
 use super::notifications::Subscription;
 use super::query::Query;
 use super::state::Engine;
-use crate::background;
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 use crate::report::Problem;
+use crate::runtime::{Backoff, clock};
 use crate::stats::{Event, Timing};
 
-/// Without a subscription, the pause between looks at the lock doubles from the first to the last.
-const FIRST_POLL: Duration = Duration::from_millis(4);
+/// The pauses between looks at the lock, without a subscription.
+const POLLS: Backoff = Backoff::millis(4, 250);
+
+/// The longest sleep of a leader that no notification may come for.
 const LAST_POLL: Duration = Duration::from_millis(250);
 
 /// A caller whose `wait` has ended in the queue of `max_loads` checks this often whether its key has left it.
@@ -36,7 +38,7 @@ pub(super) struct WaitClock {
 impl WaitClock {
     pub(super) fn new(engine: &Engine, query: &Query) -> Self {
         Self {
-            end: wait(engine, query).map(|wait| Instant::now() + wait),
+            end: wait(engine, query).map(|wait| clock::now() + wait),
             since: None,
             polls: 0,
             has_warned: false,
@@ -47,7 +49,7 @@ impl WaitClock {
     /// Counts the caller as waiting, the first time.
     pub(super) fn start(&mut self, engine: &Engine, key: &Key) {
         if self.since.is_none() {
-            self.since = Some(Instant::now());
+            self.since = Some(clock::now());
             engine.report.count(key, Event::Wait);
             tracing::debug!(%key, "waiting for another caller's load");
         }
@@ -58,23 +60,23 @@ impl WaitClock {
             engine
                 .report
                 .counters
-                .time(key.template(), Timing::Wait, since.elapsed());
+                .time(key.template(), Timing::Wait, clock::since(since));
         }
     }
 
     pub(super) fn is_over(&self) -> bool {
-        self.end.is_some_and(|end| end <= Instant::now())
+        self.end.is_some_and(|end| end <= clock::now())
     }
 
     /// Ends when the caller's `wait` does.
     pub(super) fn over(&self) -> impl Future<Output = ()> + use<> {
-        boxed_or_pending(self.end.map(|end| background::sleep(end - Instant::now())))
+        boxed_or_pending(self.end.map(clock::sleep_until))
     }
 
     /// While the key is queued there is no load to run beside, so the wait then goes on.
     pub(super) fn time_out(&mut self, engine: &Engine, query: &Query, is_queued: bool) -> Error {
         let (key, wait) = (&query.key, wait(engine, query).unwrap_or_default());
-        self.end = is_queued.then(|| Instant::now() + wait.max(QUEUE_CHECK));
+        self.end = is_queued.then(|| clock::now() + wait.max(QUEUE_CHECK));
         let message = match is_queued {
             true => format!("the load of `{key}` was queued by `max_loads` for more than {wait:?}"),
             false => format!("another caller's load of `{key}` took more than {wait:?}"),
@@ -98,14 +100,14 @@ impl WaitClock {
                 Subscription::Up => holder.lease_left,
                 // It is woken when the subscription has started, unless that takes long.
                 Subscription::Idle => holder.lease_left.min(LAST_POLL),
-                Subscription::Down => holder.lease_left.min(self.next_poll()),
+                Subscription::Down => holder.lease_left.min(POLLS.next(&mut self.polls)),
             },
             LockState::Held(_) | LockState::StoreUnusable => LAST_POLL,
         };
         let takeover = waiter
             .state()
             .admission
-            .time_to_takeover(lock, Instant::now());
+            .time_to_takeover(lock, clock::now());
         let warning = self.time_to_warning().unwrap_or(Duration::MAX);
         // The store counts in whole milliseconds, and the lock must be gone when it is asked.
         expiry.min(takeover).min(warning) + Duration::from_millis(1)
@@ -124,13 +126,7 @@ impl WaitClock {
 
     fn time_to_warning(&self) -> Option<Duration> {
         let since = self.since.filter(|_| !self.has_warned)?;
-        Some(LONG_WAIT.saturating_sub(since.elapsed()))
-    }
-
-    fn next_poll(&mut self) -> Duration {
-        let pause = FIRST_POLL.saturating_mul(2u32.saturating_pow(self.polls.into()));
-        self.polls = self.polls.saturating_add(1);
-        pause.min(LAST_POLL)
+        Some(LONG_WAIT.saturating_sub(clock::since(since)))
     }
 }
 

@@ -5,9 +5,9 @@ use tokio::sync::broadcast;
 
 use super::notifications::{Interest, Subscription};
 use super::state::Engine;
-use crate::clock;
 use crate::error::Error;
 use crate::key::Key;
+use crate::runtime::entry_clock;
 use crate::store::Name;
 
 /// The evictions and puts of every process, from [`Cache::watch`](crate::Cache::watch).
@@ -35,7 +35,7 @@ impl Watch {
         let (changes, interest, _hold) = (
             notifications.watch(),
             notifications.add_interest(),
-            clock::hold(),
+            entry_clock::hold(),
         );
         engine.listen();
         notifications.first_attempt().await;

@@ -4,9 +4,10 @@
 
 use std::fmt;
 
-use foldhash::HashMap;
 use smol_str::SmolStr;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
+
+use crate::table::HashMap;
 
 /// A hash of a field's path. The default is the value itself.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]

@@ -24,9 +24,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::held::Held;
 use super::parts::{Part, Parts};
 use super::section;
-use crate::clock::FOREVER;
 use crate::origin::Fact;
 use crate::policy::Codec;
+use crate::runtime::clock::FOREVER;
 use crate::store::{IDENTITY_LEN, MAGIC};
 
 /// Written whenever it will do, since every release reads it.

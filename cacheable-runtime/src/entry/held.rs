@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use crate::background;
+use crate::runtime::tasks;
 
 pub(crate) type AnyValue = dyn Any + Send + Sync;
 
@@ -29,6 +29,6 @@ impl Held {
 impl Drop for Held {
     fn drop(&mut self) {
         let value = std::mem::replace(&mut self.value, Box::new(()));
-        _ = catch_unwind(AssertUnwindSafe(|| background::drop_elsewhere(value)));
+        _ = catch_unwind(AssertUnwindSafe(|| tasks::drop_elsewhere(value)));
     }
 }

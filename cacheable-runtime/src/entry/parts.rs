@@ -1,10 +1,10 @@
 //! What a tracked entry was built from. The list's bytes are a stored format.
 
 use bytes::{Buf, BufMut};
-use foldhash::HashSet;
 
 use super::section;
 use crate::store::{Name, Record};
+use crate::table::HashSet;
 
 const KEY: u8 = b'k';
 const TAG: u8 = b't';

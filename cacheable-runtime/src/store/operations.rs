@@ -12,10 +12,10 @@ use super::listener::Listener;
 use super::name::Name;
 use super::owner::{Owner, Writer};
 pub(crate) use crate::client::lookup::{CHUNK, Life, Record};
-use crate::clock;
 use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::list::PerKey;
+use crate::runtime::entry_clock;
 
 /// Starts everything that this library stores. 0xC1 starts no UTF-8 text and no MessagePack.
 pub(crate) const MAGIC: &[u8; 4] = b"\xC1CBL";
@@ -345,7 +345,7 @@ pub(crate) enum Ending {
     Stalled,
     Failed,
     /// A refresh failed at this time, and the next must wait this long.
-    CoolDown(clock::Instant, Duration),
+    CoolDown(entry_clock::Instant, Duration),
 }
 
 impl Ending {

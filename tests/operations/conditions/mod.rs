@@ -7,7 +7,6 @@ mod fleet;
 mod folding;
 mod forbidden_keys;
 mod links;
-mod renewals;
 mod runtimes;
 mod silence;
 mod values;

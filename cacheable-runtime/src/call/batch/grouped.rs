@@ -2,11 +2,10 @@
 
 use std::hash::Hash;
 
-use foldhash::HashMap;
-
 use super::layout::Batch;
 use crate::call::layout::{Answer, Answers, AreSame, Flaw, Layout};
 use crate::entry::Absence;
+use crate::table::HashMap;
 
 pub struct Grouped<B> {
     batch: B,

@@ -2,7 +2,7 @@
 
 use std::hash::Hash;
 
-use foldhash::{HashMap, HashSet, HashSetExt};
+use foldhash::HashSetExt;
 use smallvec::SmallVec;
 
 use super::rows::Rows;
@@ -13,6 +13,7 @@ use crate::engine::Query;
 use crate::entry::Absence;
 use crate::key::Key;
 use crate::policy::Policy;
+use crate::table::{HashMap, HashSet};
 
 /// The rows of some ids, each with the position of its id.
 type SortedRows<Row> = Vec<(usize, SmallVec<[Row; 1]>)>;

@@ -4,12 +4,12 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use super::guard::WriteGuard;
-use crate::background;
 use crate::call::context::{Handle, boxed};
 use crate::call::error_holding::ErrorHolding;
 use crate::call::returns::ReturnKind;
 use crate::engine::EvictionTarget;
 use crate::key::Key;
+use crate::runtime::tasks;
 
 /// What to evict around a function whose value is a `T`, in the order written.
 #[must_use]
@@ -103,7 +103,7 @@ pub fn evict<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
                 Ok(held) => Err(held),
                 // The eviction must land before the call returns, and the future must stay `Send`.
                 Err(error) => {
-                    background::block_on(write.finish());
+                    tasks::block_on(write.finish());
                     return error;
                 }
             },

@@ -1,6 +1,7 @@
 use super::Decision::{Load, LoadBeside, Wait};
 use super::*;
 use crate::engine::ticket::Tickets;
+use crate::runtime::clock;
 
 const TAKEOVER: Duration = Duration::from_secs(30);
 
@@ -21,7 +22,7 @@ impl Process {
             admission: Admission::new(TAKEOVER),
             crowd: tickets.draw(),
             tickets,
-            now: Instant::now(),
+            now: clock::now(),
             running: Vec::new(),
         }
     }

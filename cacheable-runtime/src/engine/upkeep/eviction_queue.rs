@@ -11,11 +11,11 @@
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use crate::runtime::Worker;
 use crate::store::{CHUNK, Name};
-use crate::table::trim;
+use crate::table::{HashMap, trim};
 
 /// The most distinct keys and tags that can wait.
 pub(super) const CAPACITY: usize = 200_000;
@@ -35,7 +35,7 @@ struct State {
     queued: Order,
     /// Delivered while an earlier one was queued, and so to be sent again.
     out_of_order: Order,
-    has_replay_task: bool,
+    replayer: Worker,
     has_overflowed: bool,
 }
 
@@ -99,17 +99,19 @@ impl EvictionQueue {
         });
     }
 
-    /// Whether the caller must start the one task that replays the queue.
-    pub(super) fn start_replay_task(&self) -> bool {
-        let mut state = self.state.lock();
-        !self.is_empty() && !std::mem::replace(&mut state.has_replay_task, true)
+    /// Starts the one task that replays the queue, unless that is running or the queue is empty.
+    pub(super) fn start_replaying<F>(&self, task: impl FnOnce() -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        if !self.is_empty() {
+            self.state.lock().replayer.start(task);
+        }
     }
 
-    /// Whether that task may end, because the queue is empty.
-    pub(super) fn end_replay_task(&self) -> bool {
-        let mut state = self.state.lock();
-        state.has_replay_task = !self.is_empty();
-        !state.has_replay_task
+    /// For that task, which must end if this returns `false`.
+    pub(super) fn goes_on_replaying(&self) -> bool {
+        self.state.lock().replayer.goes_on_if(!self.is_empty())
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {

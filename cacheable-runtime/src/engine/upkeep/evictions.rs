@@ -4,18 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::eviction_queue::{CAPACITY, EvictionQueue, Pushed};
-use crate::background;
 use crate::engine::notifications::Notifications;
 use crate::error::Error;
 use crate::key::Key;
 use crate::report::Reporter;
+use crate::runtime::{Backoff, clock, tasks};
 use crate::stats::Event;
 use crate::store::{Name, Store};
 
-const RETRY: Duration = Duration::from_millis(100);
+/// How often the replay looks whether a store that is down has come back.
+const OUTAGE_CHECK: Duration = Duration::from_millis(100);
 
-/// A replay that keeps failing goes through the whole queue each time, so it backs off to this.
-const SLOWEST_RETRY: Duration = Duration::from_secs(1);
+/// A replay that keeps failing goes through the whole queue each time.
+const RETRIES: Backoff = Backoff::millis(100, 1000);
 
 #[derive(Clone)]
 pub(crate) enum EvictionTarget {
@@ -89,8 +90,8 @@ impl Evictions {
 
     pub(crate) fn evict_after(self: &Arc<Self>, delay: Duration, targets: Vec<EvictionTarget>) {
         let evictions = self.clone();
-        background::spawn(async move {
-            tokio::time::sleep(delay).await;
+        tasks::spawn(async move {
+            clock::sleep(delay).await;
             evictions.prepare(targets).deliver().await;
         });
     }
@@ -116,19 +117,18 @@ impl Evictions {
             }
             after = last;
             // Renewals share this thread, and a chunk that fails at once has not yielded.
-            background::yield_now().await;
+            tasks::yield_now().await;
         }
         result
     }
 
     async fn replay_task(self: Arc<Self>) {
-        let mut pause = RETRY;
-        while !self.queue.end_replay_task() {
+        let mut pauses = 0;
+        while self.queue.goes_on_replaying() {
             if self.store.is_down() {
-                tokio::time::sleep(RETRY).await;
+                clock::sleep(OUTAGE_CHECK).await;
             } else if self.replay().await.is_err() {
-                tokio::time::sleep(pause).await;
-                pause = SLOWEST_RETRY.min(2 * pause);
+                clock::sleep(RETRIES.next(&mut pauses)).await;
             }
         }
     }
@@ -190,8 +190,7 @@ impl Drop for PendingEvictions {
         self.targets
             .iter()
             .for_each(|target| self.evictions.enqueue(target));
-        if !self.evictions.queue.is_empty() && self.evictions.queue.start_replay_task() {
-            background::spawn(self.evictions.clone().replay_task());
-        }
+        let replay = || self.evictions.clone().replay_task();
+        self.evictions.queue.start_replaying(replay);
     }
 }

@@ -2,16 +2,14 @@
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use tokio::time::{Instant, sleep_until};
 
-use crate::background;
 use crate::list::PerKey;
+use crate::runtime::{Worker, clock, tasks};
 use crate::store::{CHUNK, Condition, Extension, MOST_LEASES, Name, Store, Token, leases_for};
-use crate::table::trim;
+use crate::table::{HashMap, HashSet, trim};
 
 pub(crate) struct Renewals {
     store: Arc<dyn Store>,
@@ -24,7 +22,7 @@ struct State {
     /// By the id of their [`Renewal`].
     held: HashMap<NonZeroU64, Held>,
     ids: u64,
-    has_task: bool,
+    worker: Worker,
     /// How long each name took, in the last round that was large enough to tell.
     time_per_name: Duration,
     /// When `time_per_name` is forgotten, so that one slow round does not lengthen locks for ever.
@@ -69,16 +67,16 @@ impl Renewals {
     }
 
     async fn renew_until_idle(self: Arc<Self>) {
-        let mut began = Instant::now();
+        let mut began = clock::now();
         loop {
-            sleep_until(began + self.period()).await;
-            began = Instant::now();
+            clock::sleep_until(began + self.period()).await;
+            began = clock::now();
             let Some((due, leases)) = self.state.lock().take_due(began, self.period()) else {
                 return;
             };
             // In a task of its own, or a long round would keep new locks waiting until they expire.
             if !due.is_empty() {
-                background::spawn(self.clone().renew(due, self.lease * leases, began));
+                tasks::spawn(self.clone().renew(due, self.lease * leases, began));
             }
         }
     }
@@ -96,9 +94,9 @@ impl Renewals {
         let mut state = self.state.lock();
         state.forget(&gone);
         if shows_speed {
-            state.time_per_name = began.elapsed().div_f64(due.len() as f64);
+            state.time_per_name = clock::since(began).div_f64(due.len() as f64);
             // No name waits longer than this for its next round.
-            state.measure_ends = Instant::now().checked_add(self.period() * MOST_LEASES);
+            state.measure_ends = clock::now().checked_add(self.period() * MOST_LEASES);
         }
     }
 }
@@ -106,11 +104,11 @@ impl Renewals {
 impl State {
     /// What to renew, the most urgent first, and for how many leases. `None` ends the task.
     fn take_due(&mut self, now: Instant, period: Duration) -> Option<(Vec<Renewed>, u32)> {
-        self.has_task = !self.held.is_empty();
-        if !self.has_task || self.measure_ends.take_if(|end| *end < now).is_some() {
+        let goes_on = self.worker.goes_on_if(!self.held.is_empty());
+        if !goes_on || self.measure_ends.take_if(|end| *end < now).is_some() {
             self.time_per_name = Duration::ZERO;
         }
-        if !self.has_task {
+        if !goes_on {
             return None;
         }
         let leases = self.leases(period);
@@ -212,7 +210,7 @@ impl Renewal {
         self.update(|held| {
             // The locks of a huge batch last several leases, and an early round would only delay them.
             let delay = period * (leases_for(count) - 1);
-            held.due = (held.names.is_empty() && !delay.is_zero()).then(|| Instant::now() + delay);
+            held.due = (held.names.is_empty() && !delay.is_zero()).then(|| clock::now() + delay);
             held.names
                 .extend(names.map(|name| Renewed::own_lock(name, start.clone())));
             held.unconfirmed += count;
@@ -262,8 +260,10 @@ impl Renewal {
         update(held);
         if held.names.is_empty() {
             state.held.remove(&id);
-        } else if !std::mem::replace(&mut state.has_task, true) {
-            background::spawn(self.renewals.clone().renew_until_idle());
+        } else {
+            state
+                .worker
+                .start(|| self.renewals.clone().renew_until_idle());
         }
     }
 }
@@ -295,7 +295,7 @@ mod tests {
 
     /// How many names are due at each of these seconds, and for how many leases.
     fn rounds<const N: usize>(state: &mut State, seconds: [u32; N]) -> [(usize, u32); N] {
-        let start = Instant::now();
+        let start = clock::now();
         seconds.map(|second| {
             let (names, leases) = state.take_due(start + PERIOD * second, PERIOD).unwrap();
             (names.len(), leases)
@@ -314,7 +314,7 @@ mod tests {
     fn one_slow_round_is_forgotten() {
         let mut state = holding(200, 0);
         state.time_per_name = Duration::from_millis(10);
-        state.measure_ends = Some(Instant::now() + PERIOD * MOST_LEASES);
+        state.measure_ends = Some(clock::now() + PERIOD * MOST_LEASES);
         assert_eq!(rounds(&mut state, [0, 101]), [(200, 4), (200, 1)]);
     }
 
@@ -327,7 +327,7 @@ mod tests {
             token: Token::default(),
             condition: Condition::Always,
         });
-        let (names, _) = state.take_due(Instant::now(), PERIOD).unwrap();
+        let (names, _) = state.take_due(clock::now(), PERIOD).unwrap();
         assert!(names[0].name == tag);
     }
 

@@ -4,21 +4,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
-use tokio::time::timeout_at;
 
-use crate::background;
 use crate::engine::notifications::Notifications;
 use crate::error::Error;
+use crate::runtime::{Backoff, Worker, clock, tasks};
 use crate::store::{Release, Store};
-use crate::table::trim;
+use crate::table::{HashMap, trim};
 
-/// The pause before an unlock is sent again doubles from the first to the last.
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LAST_PAUSE: Duration = Duration::from_millis(800);
+const RETRIES: Backoff = Backoff::millis(100, 800);
+
+/// Retries that are due within this time of each other go together.
+const NEAR: Duration = Duration::from_millis(50);
 
 /// A frozen Redis takes the lock only when it thaws, so an unlock outlasts the lease. If it is given
 /// up, the key is blocked for one lease at worst.
@@ -42,7 +41,7 @@ struct State {
     /// What is to be sent when.
     schedule: BTreeMap<Instant, Vec<Job>>,
     last_id: u64,
-    has_task: bool,
+    worker: Worker,
 }
 
 #[derive(Default)]
@@ -61,7 +60,7 @@ struct Unlock {
 struct Job {
     unlock: Unlock,
     queued: Instant,
-    pause: Duration,
+    pauses: u8,
     repeats: u8,
 }
 
@@ -86,7 +85,7 @@ impl Unlocks {
         if releases.is_empty() {
             return;
         }
-        let (state, now) = (&mut *self.state.lock(), Instant::now());
+        let (state, now) = (&mut *self.state.lock(), clock::now());
         for release in releases {
             state.last_id += 1;
             let id = state.last_id;
@@ -95,15 +94,12 @@ impl Unlocks {
             state.schedule.entry(now).or_default().push(Job {
                 unlock: Unlock { id, release },
                 queued: now,
-                pause: FIRST_PAUSE,
+                pauses: 0,
                 repeats: if in_doubt { REPEATS_IN_DOUBT } else { 0 },
             });
         }
-        if std::mem::replace(&mut state.has_task, true) {
-            self.added.notify_one();
-        } else {
-            background::spawn(self.clone().unlock_until_idle());
-        }
+        state.worker.start(|| self.clone().unlock_until_idle());
+        self.added.notify_one();
     }
 
     pub(crate) async fn deliver_all(&self) -> Result<(), Error> {
@@ -142,22 +138,22 @@ impl Unlocks {
 
     async fn unlock_until_idle(self: Arc<Self>) {
         while let Some(next) = self.next_time() {
-            if next > Instant::now() {
-                _ = timeout_at(next.into(), self.added.notified()).await;
+            if next > clock::now() {
+                clock::timeout(next - clock::now(), self.added.notified()).await;
             }
             let jobs = self.state.lock().take_due();
             let unlocks = jobs.iter().map(|job| job.unlock.clone()).collect();
             _ = self.deliver(unlocks).await;
             self.state.lock().reschedule(jobs);
             // Renewals share this thread, and a delivery that fails at once has not yielded.
-            tokio::task::yield_now().await;
+            tasks::yield_now().await;
         }
     }
 
     fn next_time(&self) -> Option<Instant> {
         let mut state = self.state.lock();
         let next = state.schedule.keys().next().copied();
-        state.has_task = next.is_some();
+        state.worker.goes_on_if(next.is_some());
         next
     }
 }
@@ -191,29 +187,23 @@ impl State {
     }
 
     fn take_due(&mut self) -> Vec<Job> {
-        let later = self.schedule.split_off(&Instant::now());
-        let due = std::mem::replace(&mut self.schedule, later)
-            .into_values()
-            .flatten();
-        due.filter(|job| job.repeats > 0 || self.is_pending(&job.unlock))
-            .collect()
+        let due = self.schedule.extract_if(..=clock::now(), |_, _| true);
+        let mut jobs = Vec::from_iter(due.flat_map(|(_, jobs)| jobs));
+        jobs.retain(|job| job.repeats > 0 || self.is_pending(&job.unlock));
+        jobs
     }
 
     fn reschedule(&mut self, jobs: Vec<Job>) {
-        let now = Instant::now();
+        let now = clock::now();
         for mut job in jobs {
             let is_pending = self.is_pending(&job.unlock);
             job.repeats = job.repeats.saturating_sub(u8::from(!is_pending));
             if now - job.queued > GIVE_UP {
                 self.remove(&job.unlock);
             } else if is_pending || job.repeats > 0 {
-                let due = now + job.pause;
-                job.pause = LAST_PAUSE.min(2 * job.pause);
+                let due = now + RETRIES.next(&mut job.pauses);
                 // It joins those that are due about then, so that an outage's unlocks go in few commands.
-                let near = self
-                    .schedule
-                    .range(due - FIRST_PAUSE / 2..due + FIRST_PAUSE / 2)
-                    .next();
+                let near = self.schedule.range(due - NEAR..due + NEAR).next();
                 let due = near.map_or(due, |(&near, _)| near);
                 self.schedule.entry(due).or_default().push(job);
             }

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::background;
+use crate::runtime::{Worker, clock};
 
 /// Time is counted in ticks, so that it stands still while the whole process does.
 const TICK: Duration = Duration::from_millis(100);
@@ -29,34 +29,41 @@ pub(crate) trait Check: Send + Sync {
     fn tick(&self) -> bool;
 }
 
-/// The checks that have been asked for since the last tick. `None` while the task is not running.
-static NEW_CHECKS: Mutex<Option<Vec<Weak<dyn Check>>>> = Mutex::new(None);
+#[derive(Default)]
+pub(crate) struct Watchdog(Mutex<NewChecks>);
 
-pub(crate) fn check(check: Weak<dyn Check>) {
-    let mut new = NEW_CHECKS.lock();
-    if new.is_none() {
-        background::spawn(tick_until_idle());
-    }
-    new.get_or_insert_default().push(check);
+/// Those that have been asked for since the last tick.
+#[derive(Default)]
+struct NewChecks {
+    checks: Vec<Weak<dyn Check>>,
+    worker: Worker,
 }
 
-async fn tick_until_idle() {
-    let mut checks = Vec::new();
-    loop {
-        tokio::time::sleep(TICK).await;
-        {
-            let mut new = NEW_CHECKS.lock();
-            checks.extend(new.replace(Vec::new()).into_iter().flatten());
-            if checks.is_empty() {
-                *new = None;
-                return;
+impl Watchdog {
+    pub(crate) fn check(self: &Arc<Self>, check: Weak<dyn Check>) {
+        let mut new = self.0.lock();
+        new.checks.push(check);
+        new.worker.start(|| self.clone().tick_until_idle());
+    }
+
+    async fn tick_until_idle(self: Arc<Self>) {
+        let mut checks = Vec::new();
+        loop {
+            clock::sleep(TICK).await;
+            {
+                let mut new = self.0.lock();
+                checks.extend(std::mem::take(&mut new.checks));
+                if !new.worker.goes_on_if(!checks.is_empty()) {
+                    return;
+                }
             }
+            checks.retain(|check| check.upgrade().is_some_and(|check| check.tick()));
         }
-        checks.retain(|check| check.upgrade().is_some_and(|check| check.tick()));
     }
 }
 
 pub(crate) trait OnStall: Send + Sync + 'static {
+    fn watchdog(&self) -> &Arc<Watchdog>;
     fn on_stall(&self);
 }
 
@@ -119,7 +126,7 @@ impl<T: OnStall> Wake for PollMonitor<T> {
         let task = state.task.take();
         drop(state);
         if !is_checked {
-            check(Arc::<Self>::downgrade(&self));
+            self.watched.watchdog().check(Arc::<Self>::downgrade(&self));
         }
         if let Some(task) = task {
             task.wake();

@@ -7,7 +7,7 @@ mod state;
 
 use std::future::ready;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -21,10 +21,10 @@ use super::{
     Mode, Name, Notification, Owner, Pending, Record, Release, ScanStep, Store, Stored, Token,
     Writer,
 };
-use crate::clock;
-use crate::clock::FOREVER;
 use crate::error::Error;
 use crate::inspection::LockInfo;
+use crate::runtime::clock::{self, FOREVER};
+use crate::runtime::entry_clock;
 
 pub(crate) struct MemoryStore(RwLock<State>);
 
@@ -35,7 +35,7 @@ impl MemoryStore {
 
     fn write(&self) -> impl std::ops::DerefMut<Target = State> {
         let mut state = self.0.write();
-        state.now = Instant::now();
+        state.now = clock::now();
         state
     }
 
@@ -64,12 +64,12 @@ impl Store for MemoryStore {
         _: Life,
         _: ExpectedSize,
     ) -> Pending<'a, Option<Record>> {
-        let (state, now) = (self.0.read(), clock::Instant::now());
+        let (state, now) = (self.0.read(), entry_clock::now());
         answer(names.iter().map(|name| state.record(name, now)))
     }
 
     fn heads<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Record>> {
-        let (state, now) = (self.0.read(), clock::Instant::now());
+        let (state, now) = (self.0.read(), entry_clock::now());
         answer(names.iter().map(|name| {
             let mut record = state.record(name, now)?;
             if let Name::Entry(_) = name {
@@ -123,7 +123,7 @@ impl Store for MemoryStore {
         key: &'a SmolStr,
     ) -> BoxFuture<'a, Result<(Stored, Option<LockInfo>), Error>> {
         let mut state = self.write();
-        let record = state.record(&Name::Entry(key.clone()), clock::Instant::now());
+        let record = state.record(&Name::Entry(key.clone()), entry_clock::now());
         let stored = record.map_or(Stored::Nothing, Stored::Ours);
         ready(Ok((stored, state.lock_info(key)))).boxed()
     }
@@ -154,6 +154,6 @@ impl Store for MemoryStore {
 
     /// There is no other process, and the engine knows what its own does.
     fn subscribe(&self, listener: Arc<dyn Listener>) {
-        listener.on_notification(Notification::Subscribed(Instant::now() + FOREVER));
+        listener.on_notification(Notification::Subscribed(clock::now() + FOREVER));
     }
 }

@@ -6,20 +6,20 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use foldhash::HashMap;
 use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
 use smol_str::{SmolStr, ToSmolStr};
 
-use crate::clock;
-use crate::clock::FOREVER;
 use crate::inspection::LockInfo;
 use crate::policy::Expiry;
+use crate::runtime::clock::{self, FOREVER};
+use crate::runtime::entry_clock;
 use crate::store::owner::CLIENT_NAME;
 use crate::store::{
     Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, MAGIC, Mode, Name,
     Owner, Record, Rejected, Release, Token, Writer,
 };
+use crate::table::HashMap;
 
 /// What an item costs besides its text and bytes: table slots, their slack, and allocations.
 const OVERHEAD: usize = 320;
@@ -37,7 +37,7 @@ pub(super) struct State {
 
 struct Item {
     bytes: Bytes,
-    expires: clock::Instant,
+    expires: entry_clock::Instant,
 }
 
 struct Lock {
@@ -52,7 +52,7 @@ struct Lock {
 enum LockOwner {
     Owner(Owner),
     Vacant,
-    CoolingUntil(clock::Instant),
+    CoolingUntil(entry_clock::Instant),
 }
 
 #[derive(Clone)]
@@ -72,7 +72,7 @@ impl State {
             sweep_at: 0,
             lease,
             tokens: 0,
-            now: Instant::now(),
+            now: clock::now(),
         }
     }
 
@@ -122,7 +122,7 @@ impl State {
 
     /// Those that have a lock or an entry.
     pub(super) fn keys_that_start_with(&self, prefix: &str) -> Vec<SmolStr> {
-        let now = clock::Instant::now();
+        let now = entry_clock::now();
         let entries = self
             .items
             .iter()
@@ -130,14 +130,14 @@ impl State {
         let locks = self
             .locks
             .iter()
-            .filter(|(_, lock)| lock.expires > Instant::now());
+            .filter(|(_, lock)| lock.expires > clock::now());
         let all = locks
             .map(|(key, _)| key)
             .chain(entries.map(|(name, _)| name.text()));
         all.filter(|key| key.starts_with(prefix)).cloned().collect()
     }
 
-    pub(super) fn record(&self, name: &Name, now: clock::Instant) -> Option<Record> {
+    pub(super) fn record(&self, name: &Name, now: entry_clock::Instant) -> Option<Record> {
         let item = self.items.get(name).filter(|item| item.expires > now)?;
         Some(Record {
             bytes: item.bytes.clone(),
@@ -158,15 +158,13 @@ impl State {
 
     fn reason_not_to_take(&mut self, claim: &Claim, by: Owner, mode: Mode) -> Option<Acquired> {
         let now = self.now;
-        let record = self.record(&Name::Entry(claim.key.clone()), clock::Instant::now());
+        let record = self.record(&Name::Entry(claim.key.clone()), entry_clock::now());
         if let Some(record) = record.filter(|record| !is_rejected(record, &claim.rejected)) {
             return Some(Acquired::Entry(record));
         }
         let lock = self.lock(&claim.key).filter(|lock| match lock.owner {
             LockOwner::Owner(owner) => owner != by,
-            LockOwner::CoolingUntil(end) => {
-                mode == Mode::StaleReload && clock::Instant::now() < end
-            }
+            LockOwner::CoolingUntil(end) => mode == Mode::StaleReload && entry_clock::now() < end,
             LockOwner::Vacant => false,
         })?;
         lock.watched = true;
@@ -216,7 +214,7 @@ impl State {
         let token = self.new_token();
         let (bytes, expires) = (
             [MAGIC, token.as_bytes()].concat().into(),
-            clock::Instant::now() + FOREVER,
+            entry_clock::now() + FOREVER,
         );
         self.items.insert(name, Item { bytes, expires });
         token
@@ -235,7 +233,7 @@ impl State {
                 .filter(|lock| lock.attempt.fence.token == *token)?;
             lock.expires = lock.expires.max(until);
         } else {
-            self.record(name, clock::Instant::now())
+            self.record(name, entry_clock::now())
                 .filter(|record| record.is_version(token))?;
         }
         Some(())
@@ -252,7 +250,7 @@ impl State {
         if !fenced {
             return Committed::TokenLost;
         }
-        let now = clock::Instant::now();
+        let now = entry_clock::now();
         let life = commit
             .ends_by
             .map_or(commit.life, |end| commit.life.min(Expiry::At(end).life()));
@@ -303,7 +301,6 @@ fn is_rejected(record: &Record, rejected: &Rejected) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use std::time::SystemTime;
 
     use super::*;
 
@@ -316,12 +313,12 @@ mod tests {
             key: key.clone(),
             bytes: Bytes::from_static(MAGIC),
             life: hour,
-            ends_by: Some(SystemTime::now()),
+            ends_by: Some(clock::wall()),
         };
         assert!(state.commit(&commit, Writer::Put) == Committed::Stored);
         assert!(
             state
-                .record(&Name::Entry(key), clock::Instant::now())
+                .record(&Name::Entry(key), entry_clock::now())
                 .is_none()
         );
     }

@@ -1,7 +1,6 @@
 //! Cuts a list of items into commands, sends them, and lines the replies up with the items again.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::future::{BoxFuture, ready};
 use futures_util::{FutureExt, StreamExt, stream};
@@ -18,8 +17,8 @@ use crate::client::request::{
 };
 use crate::client::router::Router;
 use crate::client::script::Invocation;
-use crate::clock;
 use crate::error::{Error, ErrorKind};
+use crate::runtime::{clock, entry_clock};
 use crate::store::{CHUNK, ExpectedSize, LARGE, Life, Name, Pending, Record, Replies};
 
 /// The most bytes of values in one command, unless a single value has more.
@@ -328,7 +327,7 @@ impl Dispatcher {
 /// Keeps a test's paused clock from leaping ahead while Redis answers.
 #[inline]
 pub(super) fn holding_the_clock<'a, T: 'a>(operation: BoxFuture<'a, T>) -> BoxFuture<'a, T> {
-    match clock::hold() {
+    match entry_clock::hold() {
         Some(hold) => operation.inspect(|_| drop(hold)).boxed(),
         None => operation,
     }
@@ -397,7 +396,7 @@ impl Operation for Read<'_> {
                     self.life
                 },
             },
-            since: Instant::now(),
+            since: clock::now(),
             reply,
         })
     }

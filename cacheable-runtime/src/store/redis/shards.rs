@@ -12,9 +12,9 @@ use tokio::task::coop::unconstrained;
 
 use super::protocol::names::Names;
 use super::survey::{Finding, survey};
-use crate::background;
 use crate::client::node::Node;
 use crate::error::Error;
+use crate::runtime::{clock, tasks};
 
 /// How long a finding stands that a person or time may put right.
 const RETRY: Duration = Duration::from_secs(5);
@@ -126,7 +126,7 @@ impl Surveyed {
             at,
             lost,
         } = state.last.as_ref()?;
-        let stands = *is_certain || at.elapsed() < RETRY;
+        let stands = *is_certain || clock::since(*at) < RETRY;
         (stands && *lost == self.node.lost.load(Relaxed)).then_some(finding)
     }
 
@@ -171,7 +171,7 @@ impl Surveyed {
         state.last = Some(Last {
             finding: finding.clone(),
             is_certain,
-            at: Instant::now(),
+            at: clock::now(),
             lost,
         });
         Ok(finding)
@@ -179,7 +179,7 @@ impl Surveyed {
 
     fn start(self: &Arc<Self>) -> BoxFuture<'static, Result<Finding, Error>> {
         let (this, (done, outcome)) = (self.clone(), oneshot::channel());
-        background::spawn(async move {
+        tasks::spawn(async move {
             let lost = this.node.lost.load(Relaxed);
             let outcome = survey(&this.node, &this.names).await;
             _ = done.send(this.note(outcome, lost));

@@ -18,7 +18,6 @@ use super::protocol::script;
 use super::scan::{Pass, Scanner};
 use super::shards::{Grouping, Shards};
 use super::subscription::Subscription;
-use crate::background::Task;
 use crate::client::dialer::{Dialer, Logins, OnRecovery};
 use crate::client::fault::Fault;
 use crate::client::liveness::Timeouts;
@@ -30,6 +29,7 @@ use crate::client::script::{Invocation, Script};
 use crate::client::url::RedisUrl;
 use crate::error::{Error, ErrorKind};
 use crate::inspection::LockInfo;
+use crate::runtime::tasks::Task;
 use crate::store::Notification;
 use crate::store::owner::CLIENT_NAME;
 use crate::store::{
@@ -69,6 +69,7 @@ impl RedisStore {
             naming: Arc::default(),
             database: url.database,
             timeouts,
+            runtimes: Arc::default(),
             // A write that changes nothing, and that a replica refuses.
             probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
             loss: "Redis is unavailable; calls run uncached and evictions are queued until it is back",

@@ -20,7 +20,6 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Fuse, FusedFuture, OptionFuture, join_all};
 use redis::{Cmd, Value, cmd};
-use tokio::time::{MissedTickBehavior, interval, timeout};
 
 use crate::client::fault::Fault;
 use crate::client::node::Node;
@@ -28,6 +27,7 @@ use crate::client::progress::{Activity, Progress};
 use crate::client::router::Router;
 use crate::client::socket::{self, Socket};
 use crate::error::Error;
+use crate::runtime::clock;
 use crate::store::redis::protocol::names::Names;
 use crate::store::{Listener, Name, Notification};
 
@@ -135,7 +135,7 @@ impl Channel {
             }
             Ok(())
         };
-        timeout(TRUST, heard).await.unwrap_or_else(|_| {
+        clock::timeout(TRUST, heard).await.unwrap_or_else(|| {
             Err(Error::refused(format_args!(
                 "the proxy at {} does not pass on what its shards publish",
                 self.node.address
@@ -166,13 +166,11 @@ impl Channel {
         end: impl Future<Output = ()>,
         listener: &dyn Listener,
     ) -> Result<(), Error> {
-        listener.on_notification(Notification::Subscribed(Instant::now() + TRUST));
-        let mut ticks = interval(HEARTBEAT);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        ticks.reset();
+        listener.on_notification(Notification::Subscribed(clock::now() + TRUST));
+        let mut tick = pin!(clock::sleep(HEARTBEAT));
         let mut heartbeat = Heartbeat {
             pinged: None,
-            last_heard: Instant::now(),
+            last_heard: clock::now(),
             marker: None,
             successor: None,
         };
@@ -182,15 +180,15 @@ impl Channel {
         );
         loop {
             tokio::select! {
+                // Frames come last, since a flood of them must not put the heartbeat off.
+                biased;
                 () = &mut end => return Ok(()),
-                frame = socket::receive(&mut self.socket, &self.node.address) => {
-                    self.on_frame(&frame?, &mut heartbeat, listener)?;
-                }
                 published = &mut marking => {
                     heartbeat.successor = published?;
                     self.ping(&mut heartbeat).await?;
                 }
-                _ = ticks.tick(), if marking.is_terminated() => {
+                () = &mut tick, if marking.is_terminated() => {
+                    tick.set(clock::sleep(HEARTBEAT));
                     self.check_master(router).await?;
                     if heartbeat.pinged.is_some() {
                         self.check_silence(&mut heartbeat)?;
@@ -199,6 +197,9 @@ impl Channel {
                     } else {
                         self.ping(&mut heartbeat).await?;
                     }
+                }
+                frame = socket::receive(&mut self.socket, &self.node.address) => {
+                    self.on_frame(&frame?, &mut heartbeat, listener)?;
                 }
             }
         }
@@ -262,16 +263,16 @@ impl Channel {
 
     async fn ping(&mut self, heartbeat: &mut Heartbeat) -> Result<(), Error> {
         self.progress.take();
-        (heartbeat.pinged, heartbeat.last_heard) = (Some(Instant::now()), Instant::now());
+        (heartbeat.pinged, heartbeat.last_heard) = (Some(clock::now()), clock::now());
         socket::send(&mut self.socket, &self.node.address, &cmd("PING")).await
     }
 
     /// A pong may be behind many messages. Copies are not trusted meanwhile, but waiters are still woken.
     fn check_silence(&self, heartbeat: &mut Heartbeat) -> Result<(), Error> {
         if self.progress.take() == Activity::Heard {
-            heartbeat.last_heard = Instant::now();
+            heartbeat.last_heard = clock::now();
         }
-        if heartbeat.last_heard.elapsed() > TRUST {
+        if clock::since(heartbeat.last_heard) > TRUST {
             return Err(Error::unavailable("the subscription fell silent"));
         }
         Ok(())
@@ -346,7 +347,7 @@ impl Channel {
 impl Connections {
     fn of(node: &Node) -> Self {
         Self {
-            at: Instant::now(),
+            at: clock::now(),
             opened: node.opened.load(Relaxed),
             lost: node.lost.load(Relaxed),
         }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{sleep, timeout};
 
 use self::channel::Channel;
 use super::protocol::names::Names;
@@ -17,6 +16,7 @@ use super::shards::{Grouping, Shards};
 use crate::client::node::Node;
 use crate::client::router::Router;
 use crate::error::{Error, ErrorKind};
+use crate::runtime::clock::{sleep, timeout};
 use crate::store::{Listener, Notification};
 
 /// How long a subscription outlasts its last waiter, since the next often follows at once.
@@ -141,6 +141,6 @@ fn is_refusal(error: &Error) -> bool {
 /// Ends when nobody has been interested for a while.
 async fn no_longer(interest: &mut watch::Receiver<usize>) {
     while interest.wait_for(|count| *count == 0).await.is_ok()
-        && timeout(LINGER, interest.changed()).await.is_ok()
+        && timeout(LINGER, interest.changed()).await.is_some()
     {}
 }

@@ -1,0 +1,74 @@
+//! Counts each run of a body against the promises on loads.
+
+use std::time::Duration;
+
+use super::promises::Entry;
+use super::scenario::Home;
+use super::service::Read;
+use crate::simulation::executor::now;
+
+/// Dropped without success, it allows more loads.
+pub(super) struct Body<'r> {
+    read: &'r Read,
+    entries: Vec<Entry>,
+}
+
+impl<'r> Body<'r> {
+    pub(super) fn begin(read: &'r Read, entries: Vec<Entry>) -> Self {
+        let Read {
+            run,
+            reader,
+            process,
+            ..
+        } = read;
+        let scenario = &run.scenario;
+        let (patience, mut loads) = (run.patience.lock(), run.loads.lock());
+        let is_calm = patience.is_calm_since(now());
+        run.summary.lock().loads += entries.len() as u64;
+        // A body of several levels and slow queries can pass for hung, and is then loaded beside.
+        let may_hang = scenario.query > Duration::from_secs(1) && scenario.has_nesting();
+
+        let running = loads.running_in(*process);
+        *running += usize::from(!read.is_nested);
+        let running = *running;
+        if let Some(most) = scenario
+            .max_loads
+            .filter(|_| patience.troubles() == 0 && !may_hang)
+        {
+            assert!(
+                running <= most,
+                "at {:?}, {running} bodies run under `max_loads({most})`",
+                now()
+            );
+        }
+
+        let loads_once =
+            reader.lock && reader.wait.is_none() && !read.is_refresh && scenario.verify == 0.0;
+        let is_storable =
+            |entry: &&Entry| !entry.rows().iter().any(|&id| run.database.is_large(id));
+        // Each kind of copy replaces the other under one key.
+        let is_replaced = reader.home == Home::LocalOnly
+            && scenario.has_reader(|other| other.home == Home::RedisAndLocal);
+        if loads_once && is_calm && !may_hang && !is_replaced {
+            let own = (reader.home == Home::LocalOnly).then_some(*process);
+            for &entry in entries.iter().filter(is_storable) {
+                loads.count(entry, own, scenario.ttl, patience.troubles());
+            }
+        }
+        Self { read, entries }
+    }
+
+    pub(super) fn succeed(mut self) {
+        self.entries.clear();
+    }
+}
+
+impl Drop for Body<'_> {
+    fn drop(&mut self) {
+        let mut loads = self.read.run.loads.lock();
+        *loads.running_in(self.read.process) -= usize::from(!self.read.is_nested);
+        for entry in &self.entries {
+            loads.note_failure(&self.read.run.scenario, entry.rows());
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! What one seed runs. Each choice is drawn by itself, so that over many seeds all combinations meet.
+
+use std::time::Duration;
+
+use crate::{Cache, CacheBuilder};
+
+#[derive(Debug)]
+pub struct Scenario {
+    /// Callers stop after so many polls of any task, so that every seed takes about as long to run.
+    pub(super) polls: u64,
+    pub(super) processes: usize,
+    pub(super) callers_per_process: usize,
+    pub(super) rows: usize,
+    pub(super) round_trip: Duration,
+    /// The longest time of a query.
+    pub(super) query: Duration,
+    /// The longest pause between two calls of one caller.
+    pub(super) pause: Duration,
+
+    pub(super) readers: Vec<Reader>,
+    pub(super) writers: Vec<Writer>,
+    /// Of all calls.
+    pub(super) write_share: f64,
+    /// Row 0 is also written this often, however long the writes take.
+    pub(super) hot_writes: Option<Duration>,
+    pub(super) ttl: Duration,
+    pub(super) has_tags: bool,
+    /// Whether row 1 is larger than `max_value_size`.
+    pub(super) has_large_row: bool,
+
+    pub(super) lease: Duration,
+    pub(super) max_loads: Option<usize>,
+    pub(super) outage_ttl: Duration,
+    pub(super) verify: f64,
+
+    /// The shares of queries that fail, of calls that are dropped, and of calls that are not polled for a while.
+    pub(super) failing_share: f64,
+    pub(super) dropped_share: f64,
+    pub(super) neglected_share: f64,
+    pub(super) faults: Vec<Fault>,
+}
+
+/// One cached function.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reader {
+    pub(super) shape: Shape,
+    pub(super) home: Home,
+    pub(super) lock: bool,
+    pub(super) wait: Option<Duration>,
+    pub(super) stale: Duration,
+    pub(super) spawn: bool,
+    pub(super) max_loads: Option<usize>,
+    /// Of its calls.
+    pub(super) refresh_share: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Shape {
+    Row,
+    Batch,
+    /// So many levels of tracked values around two rows.
+    Page(u32),
+    /// A tracked value around a row, under a key that leaves the caller's tenant out.
+    View,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Home {
+    Redis,
+    RedisAndLocal,
+    LocalOnly,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Writer {
+    Evict,
+    EvictTag,
+    EvictBatch,
+    /// Also the keys of what is built from the row, and its tag.
+    EvictAllOfRow,
+    Put,
+    PutBatch,
+    Transaction,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Fault {
+    LostReplies,
+    SilentConnection,
+    Partition,
+    KilledProcess,
+    PausedProcess,
+    BlockedRuntime,
+    FrozenRedis,
+    Failover,
+    /// To a replica that lacks the last writes.
+    LossyFailover,
+    Restart,
+}
+
+pub(super) const MAX_VALUE_SIZE: usize = 400;
+
+impl Scenario {
+    pub fn draw() -> Self {
+        use {Fault::*, Writer::*};
+        // A bound is the tighter the fewer options it must allow for, so many seeds have few.
+        let odds = Odds(one_of([0.05, 0.15, 0.4]));
+        let query = match chance(0.04) {
+            true => Duration::from_secs(5),
+            false => millis(1.0, 60.0),
+        };
+        let has_tags = chance(0.4);
+        let mut writers =
+            odds.some_of([Evict, EvictBatch, EvictAllOfRow, Put, PutBatch, Transaction]);
+        writers.extend((has_tags && chance(0.6)).then_some(EvictTag));
+        writers.extend(writers.is_empty().then_some(Evict));
+        let faults = Odds(0.4).some_of([
+            LostReplies,
+            SilentConnection,
+            Partition,
+            KilledProcess,
+            PausedProcess,
+            BlockedRuntime,
+            FrozenRedis,
+            Failover,
+            LossyFailover,
+            Restart,
+        ]);
+        Self {
+            polls: 120_000,
+            processes: one_of([1, 2, 3, 6, 24]),
+            callers_per_process: one_of([1, 2, 4, 12]),
+            rows: one_of([2, 2, 6, 30]),
+            round_trip: millis(0.1, 10.0).min(query),
+            query,
+            pause: millis(1.0, 100.0).clamp(query / 10, query * 10),
+            readers: (0..one_of([1, 1, 2, 4]))
+                .map(|_| Reader::draw(odds, query))
+                .collect(),
+            writers,
+            write_share: one_of([0.0, 0.002, 0.002, 0.02, 0.1]),
+            hot_writes: chance(0.3).then(|| query.mul_f64(0.2 + 0.8 * fastrand::f64())),
+            ttl: millis(300.0, 60_000.0).max(4 * query),
+            has_tags,
+            has_large_row: odds.one_of([true]),
+            lease: odds
+                .one_of([Some(Duration::from_millis(600))])
+                .unwrap_or(Duration::from_secs(3)),
+            max_loads: odds.one_of([1, 2, 8].map(Some)),
+            outage_ttl: odds.one_of([Duration::from_secs(1)]),
+            verify: odds.one_of([0.05]),
+            failing_share: odds.one_of([0.02, 0.3, 1.0]),
+            dropped_share: odds.one_of([0.02, 0.2]),
+            neglected_share: odds.one_of([0.005]),
+            faults: if chance(0.4) { faults } else { Vec::new() },
+        }
+    }
+
+    pub(super) fn has_puts(&self) -> bool {
+        self.writers.iter().any(Writer::is_put)
+            || self.has_reader(|reader| reader.refresh_share > 0.0)
+    }
+
+    pub(super) fn has_reader(&self, is_such: impl Fn(&Reader) -> bool) -> bool {
+        self.readers.iter().any(is_such)
+    }
+
+    pub(super) fn has_nesting(&self) -> bool {
+        self.has_reader(|reader| matches!(reader.shape, Shape::Page(_) | Shape::View))
+    }
+
+    pub(super) fn has_limits(&self) -> bool {
+        self.max_loads.is_some() || self.has_reader(|reader| reader.max_loads.is_some())
+    }
+
+    pub(super) fn settings(&self) -> CacheBuilder {
+        let settings = Cache::builder()
+            .lease(self.lease)
+            .outage_ttl(self.outage_ttl)
+            .verify(self.verify)
+            .max_value_size(MAX_VALUE_SIZE);
+        self.max_loads
+            .into_iter()
+            .fold(settings, CacheBuilder::max_loads)
+    }
+}
+
+impl Writer {
+    pub(super) fn is_put(&self) -> bool {
+        matches!(self, Self::Put | Self::PutBatch)
+    }
+}
+
+impl Reader {
+    fn draw(odds: Odds, query: Duration) -> Self {
+        use Shape::*;
+        let shape = one_of([Row, Row, Row, Batch, Batch, Page(1), Page(1), Page(3), View]);
+        Self {
+            shape,
+            home: one_of([
+                Home::Redis,
+                Home::Redis,
+                Home::RedisAndLocal,
+                Home::LocalOnly,
+            ]),
+            lock: !odds.one_of([true]),
+            wait: odds.one_of([Some(up_to(2 * query))]),
+            stale: odds.one_of([Duration::from_secs(20)]),
+            spawn: shape != Batch && odds.one_of([true]),
+            max_loads: odds.one_of([1, 3].map(Some)),
+            refresh_share: odds.one_of([0.01]),
+        }
+    }
+}
+
+/// How likely each option is to be set.
+#[derive(Clone, Copy)]
+struct Odds(f64);
+
+impl Odds {
+    /// Or else the default.
+    fn one_of<T: Default, const N: usize>(self, choices: [T; N]) -> T {
+        if chance(self.0) {
+            one_of(choices)
+        } else {
+            T::default()
+        }
+    }
+
+    fn some_of<T, const N: usize>(self, choices: [T; N]) -> Vec<T> {
+        choices.into_iter().filter(|_| chance(self.0)).collect()
+    }
+}
+
+pub(super) fn chance(share: f64) -> bool {
+    fastrand::f64() < share
+}
+
+pub(super) fn up_to(most: Duration) -> Duration {
+    most.mul_f64(fastrand::f64())
+}
+
+/// Each order of magnitude in this range is as likely as the others.
+pub(super) fn millis(least: f64, most: f64) -> Duration {
+    Duration::from_micros((1000.0 * least * (most / least).powf(fastrand::f64())) as u64)
+}
+
+fn one_of<T, const N: usize>(choices: [T; N]) -> T {
+    fastrand::choice(choices).unwrap()
+}

@@ -1,0 +1,271 @@
+//! The cached functions and their writers.
+//!
+//! An attribute's options are fixed when it is compiled, and these are drawn. So this makes the calls that
+//! the attributes expand to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, try_join};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::body::Body;
+use super::database::{Failed, Row, Written};
+use super::promises::Entry;
+use super::run::Run;
+use super::scenario::{Home, Reader, Shape, Writer};
+use crate::__private::{
+    Batch, CannotHold, Eviction, Question, ReturnKind, Rules, Single, Target, Traits, current,
+    evict, local_only, origin, put, read, rows_by, spawn,
+};
+use crate::{Key, Policy, in_transaction, key};
+
+/// What a page, a view or a batch gives.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Answer {
+    pub(super) rows: Vec<Row>,
+    pub(super) tenant: Option<u64>,
+}
+
+/// One call of a cached function.
+#[derive(Clone)]
+pub(super) struct Read {
+    pub(super) run: Arc<Run>,
+    pub(super) process: usize,
+    pub(super) reader: Reader,
+    pub(super) tenant: u64,
+    pub(super) is_refresh: bool,
+    pub(super) is_nested: bool,
+}
+
+impl Read {
+    /// The first id names the page or the view.
+    pub(super) async fn call(self, ids: Vec<usize>) -> Result<Answer, Failed> {
+        let rows = match self.reader.shape {
+            Shape::Row => vec![self.row(ids[0]).await?],
+            Shape::Batch => self.batch(ids).await?,
+            Shape::Page(level) => return self.page(level, [ids[0], ids[1]]).await,
+            Shape::View => return self.view(ids[0]).await,
+        };
+        Ok(Answer { rows, tenant: None })
+    }
+
+    async fn row(self, id: usize) -> Result<Row, Failed> {
+        let policy = self.run.tagged(self.policy(), id);
+        let body = self
+            .clone()
+            .select(vec![id])
+            .map(|rows| Ok(rows?.remove(0)));
+        self.cached(row_key(id), policy, body).await
+    }
+
+    async fn batch(self, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
+        let batch = batch_of(&ids);
+        let target = batch.target(current(), |&id| {
+            (row_key(id), self.run.tagged(self.policy(), id))
+        });
+        let rules = match self.reader.home {
+            Home::Redis => Rules::new(batch),
+            Home::RedisAndLocal => Rules::local(batch),
+            Home::LocalOnly => Rules::local_only(batch),
+        };
+        read(
+            Some(target),
+            rules.traits(Traits::by_equality),
+            CannotHold,
+            |ids| self.select(ids),
+        )
+        .await
+    }
+
+    fn page(
+        self,
+        level: u32,
+        ids @ [id, next]: [usize; 2],
+    ) -> BoxFuture<'static, Result<Answer, Failed>> {
+        let (outer, part) = (self.clone(), self.part());
+        let body = async move {
+            let load = Body::begin(&outer, vec![Entry::Page(level, ids)]);
+            let answer = if level > 1 {
+                part.page(level - 1, ids).await?
+            } else {
+                let (own, next) = try_join(part.clone().row(id), part.batch(vec![next])).await?;
+                let rows = [vec![own], next].concat();
+                Answer { rows, tenant: None }
+            };
+            load.succeed();
+            Ok(answer)
+        };
+        let policy = self.policy().track(true);
+        async move { self.cached(key!("page:<level>:<id>"), policy, body).await }.boxed()
+    }
+
+    async fn view(self, id: usize) -> Result<Answer, Failed> {
+        static TENANT: Question = Question::of_value("tenant", "tenant");
+        let mut policy = self.policy().track(true);
+        origin(&mut policy).field(&TENANT, &self.tenant, Some(|tenant| *tenant));
+        let tenant = Some(self.tenant);
+        let body = self.part().row(id).map(move |row| {
+            Ok(Answer {
+                rows: vec![row?],
+                tenant,
+            })
+        });
+        self.cached(key!("view:<id>"), policy, body).await
+    }
+
+    async fn select(self, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
+        let load = Body::begin(&self, ids.iter().copied().map(Entry::Row).collect());
+        let rows = self.run.database.select(&ids).await?;
+        load.succeed();
+        Ok(rows)
+    }
+
+    /// The call that its body makes. A part that stays in its process could not be tracked.
+    fn part(&self) -> Self {
+        let home = match self.reader.home {
+            Home::LocalOnly => Home::Redis,
+            home => home,
+        };
+        Self {
+            reader: Reader {
+                home,
+                ..self.reader
+            },
+            is_refresh: false,
+            is_nested: true,
+            ..self.clone()
+        }
+    }
+
+    fn policy(&self) -> Policy {
+        let reader = self.reader;
+        let mut policy = Policy::ttl(self.run.scenario.ttl)
+            .lock(reader.lock)
+            .stale(reader.stale)
+            .refresh(self.is_refresh);
+        policy = reader.wait.into_iter().fold(policy, Policy::wait);
+        policy = reader.max_loads.into_iter().fold(policy, Policy::max_loads);
+        match reader.home {
+            Home::Redis => policy,
+            Home::RedisAndLocal => policy.local(Duration::MAX),
+            Home::LocalOnly => local_only(policy),
+        }
+    }
+
+    async fn cached<T>(
+        &self,
+        key: Key,
+        policy: Policy,
+        body: impl Future<Output = Result<T, Failed>> + Send + 'static,
+    ) -> Result<T, Failed>
+    where
+        T: Clone + PartialEq + Serialize + DeserializeOwned + Send + Sync + 'static,
+    {
+        let mut target = Some(Target::new(current(), key, policy));
+        let layout = Single::new(ReturnKind::fallible());
+        let rules = match self.reader.home {
+            Home::Redis => Rules::new(layout),
+            Home::RedisAndLocal => Rules::local(layout),
+            Home::LocalOnly => Rules::local_only(layout),
+        };
+        let rules = rules.traits(Traits::by_equality);
+        if self.reader.home != Home::Redis
+            && let Some(hit) = rules.local_hit(&mut target)
+        {
+            return hit;
+        }
+        match self.reader.spawn {
+            true => spawn(target, rules, |()| body).await,
+            false => read(target, rules, CannotHold, |()| body).await,
+        }
+    }
+}
+
+impl Run {
+    pub(super) async fn write(
+        &self,
+        writer: Writer,
+        ids: &[usize],
+        written: &Written,
+    ) -> Result<Vec<Row>, Failed> {
+        let update = || self.database.update(ids, written);
+        let kind = ReturnKind::fallible;
+        let of_keys =
+            || Some(Eviction::new(current(), kind()).keys(ids.iter().copied().map(row_key)));
+        let policy = |id| self.tagged(Policy::ttl(self.scenario.ttl), id);
+        match writer {
+            Writer::Evict | Writer::EvictBatch => {
+                evict(of_keys(), kind(), CannotHold, update).await
+            }
+            Writer::EvictTag => {
+                let of_tag = Eviction::new(current(), kind()).tags([tag(ids[0])]);
+                evict(Some(of_tag), kind(), CannotHold, update).await
+            }
+            Writer::EvictAllOfRow => {
+                let id = ids[0];
+                let keys = [row_key(id), key!("page:1:<id>"), key!("view:<id>")];
+                let of_all = Eviction::new(current(), kind()).keys(keys).tags([tag(id)]);
+                evict(Some(of_all), kind(), CannotHold, update).await
+            }
+            // The evicting function returns before the row changes, as it does before a `COMMIT`.
+            Writer::Transaction => {
+                in_transaction(async {
+                    evict(of_keys(), kind(), CannotHold, async || Ok(Vec::new())).await?;
+                    update().await
+                })
+                .await
+            }
+            Writer::Put => {
+                let target = Target::new(current(), row_key(ids[0]), policy(ids[0]));
+                let rules =
+                    Rules::new(Single::new(ReturnKind::fallible())).traits(Traits::by_equality);
+                let row = put(Some(target), rules, async || {
+                    Ok::<_, Failed>(update().await?.remove(0))
+                });
+                Ok(vec![row.await?])
+            }
+            Writer::PutBatch => {
+                let batch = batch_of(ids);
+                let target = batch.target(current(), |&id| (row_key(id), policy(id)));
+                put(
+                    Some(target),
+                    Rules::new(batch).traits(Traits::by_equality),
+                    update,
+                )
+                .await
+            }
+        }
+    }
+
+    fn tagged(&self, policy: Policy, id: usize) -> Policy {
+        self.scenario
+            .has_tags
+            .then(|| tag(id))
+            .into_iter()
+            .fold(policy, Policy::tag)
+    }
+}
+
+fn batch_of(
+    ids: &[usize],
+) -> Batch<'static, Result<Vec<Row>, Failed>, Vec<Row>, usize, usize, Row> {
+    Batch::new(
+        usize::clone,
+        rows_by(ReturnKind::fallible(), |row: &Row| row.id),
+        ids,
+    )
+}
+
+fn row_key(id: usize) -> Key {
+    key!("row:<id>")
+}
+
+pub(super) const ROWS_PER_TAG: usize = 3;
+
+fn tag(id: usize) -> Key {
+    let group = id / ROWS_PER_TAG;
+    key!("group:<group>")
+}
