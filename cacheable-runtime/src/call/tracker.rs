@@ -153,6 +153,10 @@ impl Tracked {
         draft.parts = Some(self.parts.clone());
         draft.reach = draft.reach.min(self.reach);
         draft.fresh = draft.fresh.min(self.fresh);
+        // Such an entry is never fresh. But its being there tells waiters that the next load is newer than they are.
+        if draft.fresh.is_zero() && draft.stale.is_zero() {
+            draft.stale = engine.limits.lease;
+        }
         if let Some((problem, cause)) = &self.obstacle {
             engine.report.problem(
                 key,

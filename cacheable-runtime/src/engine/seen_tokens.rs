@@ -12,12 +12,13 @@
 //!   deleted the lock, so T was made after that lookup. The body is newer than the waiter, whatever
 //!   has happened to its tags since. This serves a key whose tag is evicted during every load.
 //! - **One that found fewer handovers than there were when the load began.** Again the body is newer
-//!   than the waiter. This serves a process that looks too seldom to see each token.
+//!   than the waiter. This serves a process that looks too seldom to see each token, and a key
+//!   that is evicted together with its tag or its part.
 
 use smallvec::SmallVec;
 
 use super::ticket::{RecentFor, Ticket};
-use crate::store::{Awaited, Fence, Handover, Identity, Token};
+use crate::store::{Awaited, Fence, Generation, Handover, Identity, Token};
 
 /// The most tokens that are awaited at once. It bounds the size of a command.
 const MOST_AWAITED: usize = 32;
@@ -33,7 +34,9 @@ pub(super) struct SeenTokens {
 
 struct SeenToken {
     look: Ticket,
-    fence: Fence,
+    /// `None` once its load has been handed over.
+    token: Option<Token>,
+    generation: Option<Generation>,
     entry: Option<Identity>,
 }
 
@@ -49,13 +52,14 @@ impl SeenTokens {
         self.first.get_or_insert_with(|| fence.token.clone());
         let seen = SeenToken {
             look,
-            fence: fence.clone(),
+            token: Some(fence.token.clone()),
+            generation: fence.generation.clone(),
             entry,
         };
         match self
             .awaited
             .iter_mut()
-            .find(|known| known.fence.token == fence.token)
+            .find(|known| known.token == seen.token)
         {
             Some(known) if known.look < look => *known = seen,
             Some(_) => {}
@@ -80,38 +84,37 @@ impl SeenTokens {
     }
 
     pub(super) fn awaited(&self) -> Awaited {
-        let fences = || self.awaited.iter().map(|seen| &seen.fence);
+        let seen = || self.awaited.iter();
         Awaited {
-            tokens: fences().map(|fence| fence.token.clone()).collect(),
-            after: fences().find_map(|fence| fence.generation.clone()),
+            tokens: seen().filter_map(|seen| seen.token.clone()).collect(),
+            after: seen().find_map(|seen| seen.generation.clone()),
             first: self.first.clone(),
         }
     }
 
     /// Uses up the looks that `handover` answers, so that the store does not send it again.
     pub(super) fn take_recipients(&mut self, handover: &Handover) -> Option<Recipients> {
-        let has_token = |seen: &SeenToken| seen.fence.token == handover.token;
-        let is_older = |seen: &SeenToken| {
-            let generation = seen.fence.generation.as_ref();
+        let is_older = |seen: &mut SeenToken| {
+            let generation = seen.generation.as_ref();
             generation.is_some_and(|generation| generation.is_before(&handover.began))
         };
-        let (used, rest): (SmallVec<_>, _) = self
-            .awaited
-            .drain(..)
-            .partition(|seen| has_token(seen) || is_older(seen));
-        self.awaited = rest;
-        let last_look = used.iter().map(|seen| seen.look).max()?;
-        let last_older_look = used
-            .iter()
-            .filter(|seen| is_older(seen))
-            .map(|seen| seen.look)
-            .max();
-        let with_token = used.iter().find(|seen| has_token(seen));
+        // If the value turns out to be outdated, this look's callers still await any later load.
+        let with_token = self.awaited.iter_mut().find_map(|seen| {
+            seen.token.take_if(|token| *token == handover.token)?;
+            Some((seen.look, seen.entry))
+        });
+        let mut last_older_look = None;
+        self.awaited.retain(|seen| {
+            let is_used_up = is_older(seen);
+            last_older_look = last_older_look.max(is_used_up.then_some(seen.look));
+            !is_used_up && (seen.token.is_some() || seen.generation.is_some())
+        });
+        let last_look = last_older_look.max(with_token.map(|(look, _)| look))?;
         Some(Recipients {
             if_tags_are_valid: RecentFor::arrivals_before(last_look),
             in_any_case: RecentFor {
                 all_before: last_older_look.unwrap_or_default(),
-                some_before: with_token.and_then(|seen| Some((seen.look, seen.entry?))),
+                some_before: with_token.and_then(|(look, entry)| Some((look, entry?))),
             },
         })
     }
@@ -126,7 +129,6 @@ impl SeenTokens {
 mod tests {
     use super::*;
     use crate::engine::ticket::{Arrival, Tickets};
-    use crate::store::Generation;
 
     #[derive(Default)]
     struct Process {
@@ -229,6 +231,19 @@ mod tests {
         assert_eq!(
             [early, late].map(|caller| recent_for.includes(&caller)),
             [true, false]
+        );
+    }
+
+    #[test]
+    fn a_look_whose_own_load_was_handed_over_still_awaits_a_later_one() {
+        let mut process = Process::default();
+        let caller = process.arrive(None);
+        process.look("a", 3, None);
+        let own = process.recipients("a", generation("series", 3)).unwrap();
+        let later = process.recipients("b", generation("series", 4)).unwrap();
+        assert_eq!(
+            [own, later].map(|load| load.in_any_case.includes(&caller)),
+            [false, true]
         );
     }
 
