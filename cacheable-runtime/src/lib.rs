@@ -54,17 +54,16 @@
 #[cfg(test)]
 extern crate self as cacheable_runtime;
 
+mod admin;
 mod cache;
 mod call;
 mod client;
-mod diagnosis;
 mod engine;
 mod entry;
 mod error;
 mod inspection;
 mod key;
 mod list;
-mod local;
 mod origin;
 mod policy;
 mod probe;
@@ -79,11 +78,12 @@ mod table;
 mod tuning;
 mod walk;
 
+pub use admin::diagnosis::{Check, Diagnosis};
+pub use admin::scan::Scan;
+pub use admin::watch::{Change, Watch};
 pub use cache::{Cache, CacheBuilder};
-pub use call::write::guard::in_transaction;
+pub use call::context::guard::in_transaction;
 pub use client::credentials::Credentials;
-pub use diagnosis::{Check, Diagnosis};
-pub use engine::{Change, Scan, Watch};
 pub use error::{Error, ErrorKind};
 pub use inspection::{Dependency, EntryInfo, EntryState, Inspection, LockInfo};
 pub use key::Key;
@@ -127,21 +127,21 @@ pub mod __private {
     pub use cacheable_macros::key;
 
     pub use crate::cache::ambient::{current, handle};
-    pub use crate::call::batch::grouped::Grouped;
-    pub use crate::call::batch::layout::Batch;
-    pub use crate::call::batch::rows::{pairs, rows_by};
-    pub use crate::call::convert::{
+    pub use crate::call::codegen::convert::{
         duration, jitter_share, literal_ttl, local_only, max_loads, origin, ttl, ttl_by_value,
         with_origin,
     };
-    pub use crate::call::error_holding::CannotHold;
-    pub use crate::call::keys::{into_keys, to_key, to_keys};
-    pub use crate::call::layout::Single;
-    pub use crate::call::nature::{Data, Handle, MayBeLeftOut, Receiver};
+    pub use crate::call::codegen::error_holding::CannotHold;
+    pub use crate::call::codegen::keys::{into_keys, to_key, to_keys};
+    pub use crate::call::codegen::nature::{Data, Handle, MayBeLeftOut, Receiver};
     pub use crate::call::read::{read, spawn};
-    pub use crate::call::returns::ReturnKind;
-    pub use crate::call::rules::Rules;
     pub use crate::call::target::Target;
+    pub use crate::call::typed::batch::grouped::Grouped;
+    pub use crate::call::typed::batch::layout::Batch;
+    pub use crate::call::typed::batch::rows::{pairs, rows_by};
+    pub use crate::call::typed::layout::Single;
+    pub use crate::call::typed::returns::ReturnKind;
+    pub use crate::call::typed::rules::Rules;
     pub use crate::call::write::evict::{Eviction, evict};
     pub use crate::call::write::put::{put, put_by_result};
     pub use crate::entry::Traits;
@@ -152,13 +152,13 @@ pub mod __private {
     pub use crate::{__bincode as bincode, __json as json};
 
     pub mod probes {
-        pub use crate::call::batch::ids::{BorrowedId as _, OtherId as _, SameId as _};
-        pub use crate::call::error_holding::{OtherResult as _, SendResult as _};
-        pub use crate::call::nature::{
+        pub use crate::call::codegen::error_holding::{OtherResult as _, SendResult as _};
+        pub use crate::call::codegen::nature::{
             FieldDigest as _, IsData as _, IsHandle as _, IsHashable as _, IsOpaque as _,
             Nature as _, PlaceholderDigest as _,
         };
-        pub use crate::call::returns::{
+        pub use crate::call::typed::batch::ids::{BorrowedId as _, OtherId as _, SameId as _};
+        pub use crate::call::typed::returns::{
             Fallible as _, FallibleOptional as _, Optional as _, Plain as _,
         };
         pub use crate::entry::{

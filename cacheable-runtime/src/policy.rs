@@ -31,8 +31,7 @@ pub struct Policy {
     pub(crate) codec: Codec,
     pub(crate) version: u32,
     pub(crate) local: Duration,
-    /// Whether values stay in this process, and never reach the store.
-    pub(crate) is_local_only: bool,
+    pub(crate) home: Home,
     pub(crate) is_lossy: bool,
     pub(crate) is_tracked: bool,
     pub(crate) is_refresh: bool,
@@ -150,6 +149,14 @@ impl FunctionId {
     }
 }
 
+/// Where a function's entries are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Home {
+    Store,
+    /// With `local = "only"`, they are local copies and nothing else.
+    Process,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Jitter {
     Share(f64),
@@ -184,7 +191,7 @@ impl Policy {
             codec: Codec::default(),
             version: 0,
             local: Duration::ZERO,
-            is_local_only: false,
+            home: Home::Store,
             is_lossy: false,
             is_tracked: false,
             is_refresh: false,

@@ -18,7 +18,8 @@ pub(super) struct Expansion<'a> {
 impl Expansion<'_> {
     /// Asks the type system, by autoref, whether the output is a `Result`, an `Option`, both or neither.
     pub(super) fn kind(&self) -> TokenStream {
-        let (private, output) = (&self.private, self.output(code!(())));
+        let private = &self.private;
+        let output = self.output(code!(()));
         let inferred = self.output(code!(_));
         code! {
             let __kind: #private::ReturnKind<#inferred, _> = {
@@ -30,7 +31,8 @@ impl Expansion<'_> {
 
     /// Asks whether the user's error can be held across an `await`, which only `stale` and `always` do.
     pub(super) fn error_holding(&self) -> TokenStream {
-        let (private, output) = (&self.private, self.output(code!(())));
+        let private = &self.private;
+        let output = self.output(code!(()));
         if self.options.stale.is_none() && self.options.always.is_none() {
             return code!(#private::CannotHold);
         }
@@ -43,7 +45,8 @@ impl Expansion<'_> {
     /// Asks whether the value has `PartialEq` and `Debug`, and insists on one if it is to be checked.
     /// An `impl Trait` in it would be taken to have both, so that must have `PartialEq`.
     pub(super) fn ask_traits(&self) -> Option<TokenStream> {
-        let (private, output) = (&self.private, &self.function.output);
+        let private = &self.private;
+        let output = &self.function.output;
         let result = last_segment(output).filter(|last| last.ident == "Result");
         let value = result.and_then(first_type_argument).unwrap_or(output);
         let is_checked = self.options.checks_values();
@@ -85,7 +88,8 @@ impl Expansion<'_> {
     /// type before it meets a `?` or a coercion. As the `else`, the body keeps its own braces, and
     /// with them its edition's drop order and its lints.
     pub(super) fn body(&self, prelude: TokenStream) -> TokenStream {
-        let (output, body) = (self.output(code!(_)), &self.function.body);
+        let output = self.output(code!(_));
+        let body = &self.function.body;
         code!(async move {
             #prelude
             if let ::core::option::Option::Some(__output) = ::core::option::Option::None::<#output> {

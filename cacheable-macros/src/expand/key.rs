@@ -75,7 +75,8 @@ impl Expansion<'_> {
         template: &Template,
         fill: impl FnMut(&Placeholder) -> TokenStream,
     ) -> TokenStream {
-        let (private, key) = (&self.private, chain(&self.private, template, fill));
+        let private = &self.private;
+        let key = chain(&self.private, template, fill);
         if self.is_eviction() {
             code!(#private::into_keys(#key))
         } else {
@@ -84,7 +85,8 @@ impl Expansion<'_> {
     }
 
     fn write(&self, placeholder: &Placeholder) -> TokenStream {
-        let (private, place) = (&self.private, &placeholder.place);
+        let private = &self.private;
+        let place = &placeholder.place;
         let value = self.borrow_placeholder(place);
         match self.options.attribute {
             Attribute::Cacheable if !placeholder.hashed => {

@@ -69,7 +69,8 @@ impl Expansion<'_> {
             .iter()
             .filter(|used| !used.place.is_whole())
             .map(|used| {
-                let (cfg, field) = (used.cfg.iter(), self.nature_of(&used.place, used.hint));
+                let cfg = used.cfg.iter();
+                let field = self.nature_of(&used.place, used.hint);
                 code!(#(#[#cfg])* let __owner = __owner.or(#field);)
             });
         // The key's fields are asked too. After a typo such as `<query.pgae>`, `__owner` then has no type,

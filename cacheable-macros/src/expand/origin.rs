@@ -92,11 +92,13 @@ impl Expansion<'_> {
         };
         match parameter {
             GenericParam::Type(ty) => {
-                let (name, question) = (&ty.ident, question(&ty.ident));
+                let name = &ty.ident;
+                let question = question(&ty.ident);
                 code!(__origin.type_parameter::<#name>(#question);)
             }
             GenericParam::Const(constant) => {
-                let (name, question) = (&constant.ident, question(&constant.ident));
+                let name = &constant.ident;
+                let question = question(&constant.ident);
                 let digester = self.digester(code!(&#name), code!(field_digester));
                 code!(__origin.field(#question, &#name, #digester);)
             }
@@ -162,11 +164,13 @@ impl Expansion<'_> {
             while wordings.contains(&wording) {
                 wording.push('+');
             }
-            let (cfg, record) = (cfg.iter(), self.record_value(place, &wording, condition));
+            let cfg = cfg.iter();
+            let record = self.record_value(place, &wording, condition);
             records.push(code!(#(#[#cfg])* #record));
             wordings.push(wording);
         }
-        let (cfgs, checks) = (&input.argument.cfgs, self.check_left_out(input));
+        let cfgs = &input.argument.cfgs;
+        let checks = self.check_left_out(input);
         // The body may allow that for a field, and this code is outside it.
         let allow = input
             .places

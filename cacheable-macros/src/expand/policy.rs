@@ -10,7 +10,8 @@ use crate::options::{Batch, Codec, Jitter, Local, NotFound, Time, Ttl};
 impl Expansion<'_> {
     /// The cache, key and policy of one entry, unless the `condition` is false.
     pub(super) fn target(&self) -> TokenStream {
-        let (private, cache) = (&self.private, self.cache());
+        let private = &self.private;
+        let cache = self.cache();
         let key = self.options.key().map(|key| self.key(key));
         let policy = self.tagged(self.policy());
         self.if_enabled(code!(#private::Target::new(#cache, #key, #policy)))
@@ -22,18 +23,19 @@ impl Expansion<'_> {
     /// let rules = Rules::new(batch);
     /// ```
     pub(super) fn batch_target_and_rules(&self, batch: &Batch) -> TokenStream {
-        let (private, function) = (&self.private, self.function);
+        let private = &self.private;
+        let function = self.function;
         let name = function.argument(&batch.ids).map(|ids| ids.name);
-        let (kind, all) = (
-            code!(at function.output => __kind),
-            code!(at batch.ids => &#name[..]),
-        );
+        let kind = code!(at function.output => __kind);
+        let all = code!(at batch.ids => &#name[..]);
         let rows = match batch.by.as_ref().map(moving) {
             Some(by) => code!(#private::rows_by(#kind, #by)),
             None => code!(#private::pairs(#kind)),
         };
         let to_row_id = code!(at batch.ids => (&&&__rows.probe(#all)).to_row_id());
-        let (id, cache, policy) = (&batch.id, self.cache(), self.policy());
+        let id = &batch.id;
+        let cache = self.cache();
+        let policy = self.policy();
         let key = self.options.key().map(|key| self.key(key));
         let tagged = self
             .tagged(self.with_origin_of_id(batch, code!(::core::clone::Clone::clone(&__policy))));
@@ -165,7 +167,8 @@ impl Expansion<'_> {
         let private = &self.private;
         match time {
             Time::Fixed(time) => {
-                let (seconds, nanoseconds) = (time.as_secs(), time.subsec_nanos());
+                let seconds = time.as_secs();
+                let nanoseconds = time.subsec_nanos();
                 let [seconds, nanoseconds] =
                     [seconds, nanoseconds.into()].map(proc_macro2::Literal::u64_unsuffixed);
                 code!(#private::Duration::new(#seconds, #nanoseconds))
@@ -209,7 +212,8 @@ fn not_found(not_found: &NotFound) -> TokenStream {
             code!(at variant => |__error| ::core::matches!(__error, #variant), || #variant)
         }
         NotFound::Closures { is, make } => {
-            let (is, make) = (moving(is), moving(make));
+            let is = moving(is);
+            let make = moving(make);
             code!(#is, #make)
         }
     }

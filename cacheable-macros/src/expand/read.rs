@@ -17,7 +17,9 @@ impl Expansion<'_> {
     }
 
     fn read_one(&self) -> TokenStream {
-        let (private, target, rules) = (&self.private, self.target(), self.rules());
+        let private = &self.private;
+        let target = self.target();
+        let rules = self.rules();
         let local_hit = self.options.local.is_some().then(|| {
             code! {
                 let mut __target = __target;
@@ -30,7 +32,8 @@ impl Expansion<'_> {
             let body = self.body(self.function.arguments().iter().map(capture).collect());
             code!(#private::spawn(__target, __rules, move |()| #body))
         } else {
-            let (error_holding, body) = (self.error_holding(), self.body(TokenStream::new()));
+            let error_holding = self.error_holding();
+            let body = self.body(TokenStream::new());
             code!(#private::read(__target, __rules, #error_holding, move |()| #body))
         };
         code! {
@@ -43,14 +46,13 @@ impl Expansion<'_> {
 
     /// `read(target, rules, …, move |missing| async move { let ids = &missing[..]; … })`
     fn read_batch(&self, batch: &Batch, ids_mut: Option<Token![mut]>) -> TokenStream {
-        let (private, target_and_rules) = (&self.private, self.batch_target_and_rules(batch));
+        let private = &self.private;
+        let target_and_rules = self.batch_target_and_rules(batch);
         let ids = self.function.argument(&batch.ids);
         let name = ids.as_ref().map(|ids| &ids.name);
         let missing = missing_as(ids.as_ref().and_then(|ids| ids.ty.as_ref()));
-        let (error_holding, body) = (
-            self.error_holding(),
-            self.body(code!(let #ids_mut #name = #missing;)),
-        );
+        let error_holding = self.error_holding();
+        let body = self.body(code!(let #ids_mut #name = #missing;));
         code! {
             #target_and_rules
             #private::read(__target, __rules, #error_holding, move |mut __missing| #body)

@@ -14,7 +14,8 @@ impl Expansion<'_> {
             options,
             function,
         } = self;
-        let (rules, body) = (self.rules(), self.body(TokenStream::new()));
+        let rules = self.rules();
+        let body = self.body(TokenStream::new());
         if let Some(batch) = &options.batch {
             let target_and_rules = self.batch_target_and_rules(batch);
             return code!(#target_and_rules #private::put(__target, __rules, move || #body));
@@ -30,7 +31,8 @@ impl Expansion<'_> {
                 #private::put(__target, __rules, move || #body)
             };
         };
-        let (cache, policy) = (self.cache(), self.tagged(self.policy()));
+        let cache = self.cache();
+        let policy = self.tagged(self.policy());
         let target = self.if_enabled(code!((#cache, #policy)));
         code! {
             let __target = #target;
@@ -53,7 +55,8 @@ impl Expansion<'_> {
         let again = self.time_step("again_after", options.again_after.as_ref());
         let eviction = self
             .if_enabled(code!(#private::Eviction::new(#cache, __kind) #(#targets)* #always #again));
-        let (error_holding, body) = (self.error_holding(), self.body(TokenStream::new()));
+        let error_holding = self.error_holding();
+        let body = self.body(TokenStream::new());
         code!(#private::evict(#eviction, __kind, #error_holding, move || #body))
     }
 
@@ -74,7 +77,8 @@ impl Expansion<'_> {
         else {
             return step(known, Some(rendered));
         };
-        let (id, ids) = (&batch.id, self.function.argument(&batch.ids)?.name);
+        let id = &batch.id;
+        let ids = self.function.argument(&batch.ids)?.name;
         let keys =
             code!(at batch.ids => ::core::iter::Iterator::flat_map(#ids.iter(), |#id| #rendered));
         step(known, Some(keys))

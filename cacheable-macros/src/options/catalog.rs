@@ -58,7 +58,8 @@ impl Attribute {
                 refuse(name, r#"an entry takes a list: `tags = ["users"]`"#)
             }
             Some((_, takers, _)) => {
-                let (takers, advice) = (listed(takers.iter()), self.takes());
+                let takers = listed(takers.iter());
+                let advice = self.takes();
                 refuse(name, format!("`{name}` is an option of {takers}; {advice}"))
             }
             None => {

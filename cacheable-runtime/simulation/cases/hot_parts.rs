@@ -64,7 +64,8 @@ fn times(
     evict: impl AsyncFn(Cache) + 'static,
 ) -> [Duration; 3] {
     simulate(0, async move {
-        let (redis, db) = (Redis::start(), Db::default().taking(LEAF));
+        let redis = Redis::start();
+        let db = Db::default().taking(LEAF);
         let written = db.clone();
         let _writer = Process::start(&redis, ROUND_TRIP, Cache::builder()).call(async move {
             loop {
@@ -78,7 +79,8 @@ fn times(
             while now() < Duration::from_secs(4) {
                 sleep(LEAF.mul_f64(fastrand::f64())).await;
                 // The last write may not have returned yet.
-                let (began, floor) = (now(), db.version() - 1);
+                let began = now();
+                let floor = db.version() - 1;
                 assert!(page(db.clone()).await.unwrap() >= floor);
                 times.push(now() - began);
             }

@@ -90,7 +90,8 @@ fn a_caller_whose_tag_expires_while_it_is_not_polled_still_stores() {
 /// As when a burst puts a task far back in its runtime's queue.
 fn stores_after_a_lease_unpolled(read: impl AsyncFn(Db, u64) -> Answer + Copy + 'static) {
     on_each_seed(async move |redis| {
-        let (process, server) = (patient(&redis, millis(1500)), redis.clone());
+        let process = patient(&redis, millis(1500));
+        let server = redis.clone();
         let calls = process.call(async move {
             read(Db::default(), 0).await.unwrap();
             Cache::current().evict_tag(key!("rows")).await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::promises::Entry;
-use super::scenario::Home;
+use super::scenario::Storage;
 use super::service::Read;
 use crate::simulation::executor::now;
 
@@ -22,7 +22,8 @@ impl<'r> Body<'r> {
             ..
         } = read;
         let scenario = &run.scenario;
-        let (patience, mut loads) = (run.patience.lock(), run.loads.lock());
+        let patience = run.patience.lock();
+        let mut loads = run.loads.lock();
         let is_calm = patience.is_calm_since(now());
         run.summary.lock().loads += entries.len() as u64;
         // A body of several levels and slow queries can pass for hung, and is then loaded beside.
@@ -47,10 +48,10 @@ impl<'r> Body<'r> {
         let is_storable =
             |entry: &&Entry| !entry.rows().iter().any(|&id| run.database.is_large(id));
         // Each kind of copy replaces the other under one key.
-        let is_replaced = reader.home == Home::LocalOnly
-            && scenario.has_reader(|other| other.home == Home::RedisAndLocal);
+        let is_replaced = reader.storage == Storage::LocalOnly
+            && scenario.has_reader(|other| other.storage == Storage::RedisAndLocal);
         if loads_once && is_calm && !may_hang && !is_replaced {
-            let own = (reader.home == Home::LocalOnly).then_some(*process);
+            let own = (reader.storage == Storage::LocalOnly).then_some(*process);
             for &entry in entries.iter().filter(is_storable) {
                 loads.count(entry, own, scenario.ttl, patience.troubles());
             }

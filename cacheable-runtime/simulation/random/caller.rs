@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::run::Run;
-use super::scenario::{Home, Reader, Shape, Writer, chance, millis, up_to};
+use super::scenario::{Reader, Shape, Storage, Writer, chance, millis, up_to};
 use super::service::{ROWS_PER_TAG, Read};
 use crate::runtime::clock::timeout;
 use crate::simulation::executor::{now, polls, sleep, sleep_until};
@@ -102,7 +102,9 @@ impl Caller {
             loads.lock().note_failure(scenario, &ids);
         }
         self.note_deliveries();
-        let (began, tenant, lag) = (now(), read.tenant, self.allowed_lag(reader));
+        let began = now();
+        let tenant = read.tenant;
+        let lag = self.allowed_lag(reader);
         let floors = Vec::from_iter(
             ids.iter()
                 .map(|&id| freshness.lock().floor(self.number, id, lag)),
@@ -224,8 +226,8 @@ impl Caller {
     fn allowed_lag(&self, reader: Reader) -> Duration {
         let scenario = &self.run.scenario;
         let is_calm = scenario.faults.is_empty();
-        let of_copies = match reader.home {
-            Home::Redis => Duration::ZERO,
+        let of_copies = match reader.storage {
+            Storage::Redis => Duration::ZERO,
             _ if is_calm => scenario.round_trip,
             _ => LOCAL_LAG,
         };

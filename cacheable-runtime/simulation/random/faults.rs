@@ -29,7 +29,8 @@ pub(super) async fn disturb(fleet: &mut Fleet) -> Infallible {
         }
     };
     let next_write = || now() + scenario.hot_writes.unwrap_or(FOREVER);
-    let (mut fault_due, mut write_due) = (next_fault(), next_write());
+    let mut fault_due = next_fault();
+    let mut write_due = next_write();
     // What a replica that lags has, and since when.
     let mut replicated = (now(), Snapshot::default());
     loop {
@@ -54,7 +55,8 @@ pub(super) async fn disturb(fleet: &mut Fleet) -> Infallible {
 }
 
 fn strike(fleet: &mut Fleet, fault: Fault, (replicated_at, replicated): &(Duration, Snapshot)) {
-    let (run, redis) = (fleet.run.clone(), fleet.redis.clone());
+    let run = fleet.run.clone();
+    let redis = fleet.redis.clone();
     let victim = fastrand::usize(..fleet.members.len());
     let process = fleet.members[victim].process.clone();
     let length = millis(20.0, 5000.0);

@@ -30,7 +30,8 @@ const FIXED_SEEDS: Range<u64> = 0..200;
 fn every_seed_keeps_the_promises() {
     let seeds = seeds();
     let next = AtomicU64::new(seeds.start);
-    let (total, failed) = (Mutex::new(Summary::default()), Mutex::new(Vec::new()));
+    let total = Mutex::new(Summary::default());
+    let failed = Mutex::new(Vec::new());
     let work = || {
         while let seed = next.fetch_add(1, Relaxed)
             && seed < seeds.end
@@ -49,7 +50,8 @@ fn every_seed_keeps_the_promises() {
             threads.spawn(work);
         }
     });
-    let (total, failed) = (total.into_inner(), failed.into_inner());
+    let total = total.into_inner();
+    let failed = failed.into_inner();
     println!("seeds {seeds:?}: {total}");
     assert!(
         failed.is_empty(),

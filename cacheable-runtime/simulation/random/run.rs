@@ -94,7 +94,8 @@ impl Fleet {
         };
         self.started += 1;
         for _ in 0..scenario.callers_per_process {
-            let (at_work, caller) = (self.at_work.upgrade(), caller.clone());
+            let at_work = self.at_work.upgrade();
+            let caller = caller.clone();
             caller.thread().spawn(async move {
                 caller.work().await;
                 drop(at_work);

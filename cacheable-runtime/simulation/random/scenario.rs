@@ -44,7 +44,7 @@ pub struct Scenario {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Reader {
     pub(super) shape: Shape,
-    pub(super) home: Home,
+    pub(super) storage: Storage,
     pub(super) lock: bool,
     pub(super) wait: Option<Duration>,
     pub(super) stale: Duration,
@@ -65,7 +65,7 @@ pub(super) enum Shape {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Home {
+pub(super) enum Storage {
     Redis,
     RedisAndLocal,
     LocalOnly,
@@ -197,11 +197,11 @@ impl Reader {
         let shape = one_of([Row, Row, Row, Batch, Batch, Page(1), Page(1), Page(3), View]);
         Self {
             shape,
-            home: one_of([
-                Home::Redis,
-                Home::Redis,
-                Home::RedisAndLocal,
-                Home::LocalOnly,
+            storage: one_of([
+                Storage::Redis,
+                Storage::Redis,
+                Storage::RedisAndLocal,
+                Storage::LocalOnly,
             ]),
             lock: !odds.one_of([true]),
             wait: odds.one_of([Some(up_to(2 * query))]),

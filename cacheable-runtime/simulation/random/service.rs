@@ -15,7 +15,7 @@ use super::body::Body;
 use super::database::{Failed, Row, Written};
 use super::promises::Entry;
 use super::run::Run;
-use super::scenario::{Home, Reader, Shape, Writer};
+use super::scenario::{Reader, Shape, Storage, Writer};
 use crate::__private::{
     Batch, CannotHold, Eviction, Question, ReturnKind, Rules, Single, Target, Traits, current,
     evict, local_only, origin, put, read, rows_by, spawn,
@@ -66,10 +66,10 @@ impl Read {
         let target = batch.target(current(), |&id| {
             (row_key(id), self.run.tagged(self.policy(), id))
         });
-        let rules = match self.reader.home {
-            Home::Redis => Rules::new(batch),
-            Home::RedisAndLocal => Rules::local(batch),
-            Home::LocalOnly => Rules::local_only(batch),
+        let rules = match self.reader.storage {
+            Storage::Redis => Rules::new(batch),
+            Storage::RedisAndLocal => Rules::local(batch),
+            Storage::LocalOnly => Rules::local_only(batch),
         };
         read(
             Some(target),
@@ -85,7 +85,8 @@ impl Read {
         level: u32,
         ids @ [id, next]: [usize; 2],
     ) -> BoxFuture<'static, Result<Answer, Failed>> {
-        let (outer, part) = (self.clone(), self.part());
+        let outer = self.clone();
+        let part = self.part();
         let body = async move {
             let load = Body::begin(&outer, vec![Entry::Page(level, ids)]);
             let answer = if level > 1 {
@@ -125,13 +126,13 @@ impl Read {
 
     /// The call that its body makes. A part that stays in its process could not be tracked.
     fn part(&self) -> Self {
-        let home = match self.reader.home {
-            Home::LocalOnly => Home::Redis,
-            home => home,
+        let storage = match self.reader.storage {
+            Storage::LocalOnly => Storage::Redis,
+            storage => storage,
         };
         Self {
             reader: Reader {
-                home,
+                storage,
                 ..self.reader
             },
             is_refresh: false,
@@ -148,10 +149,10 @@ impl Read {
             .refresh(self.is_refresh);
         policy = reader.wait.into_iter().fold(policy, Policy::wait);
         policy = reader.max_loads.into_iter().fold(policy, Policy::max_loads);
-        match reader.home {
-            Home::Redis => policy,
-            Home::RedisAndLocal => policy.local(Duration::MAX),
-            Home::LocalOnly => local_only(policy),
+        match reader.storage {
+            Storage::Redis => policy,
+            Storage::RedisAndLocal => policy.local(Duration::MAX),
+            Storage::LocalOnly => local_only(policy),
         }
     }
 
@@ -166,13 +167,13 @@ impl Read {
     {
         let mut target = Some(Target::new(current(), key, policy));
         let layout = Single::new(ReturnKind::fallible());
-        let rules = match self.reader.home {
-            Home::Redis => Rules::new(layout),
-            Home::RedisAndLocal => Rules::local(layout),
-            Home::LocalOnly => Rules::local_only(layout),
+        let rules = match self.reader.storage {
+            Storage::Redis => Rules::new(layout),
+            Storage::RedisAndLocal => Rules::local(layout),
+            Storage::LocalOnly => Rules::local_only(layout),
         };
         let rules = rules.traits(Traits::by_equality);
-        if self.reader.home != Home::Redis
+        if self.reader.storage != Storage::Redis
             && let Some(hit) = rules.local_hit(&mut target)
         {
             return hit;

@@ -1,8 +1,11 @@
 //! The methods of a cache that are for whoever runs the service.
 
 use super::handle::Cache;
-use crate::diagnosis::Diagnosis;
-use crate::engine::{Scan, Watch};
+use crate::admin::diagnose::Doctor;
+use crate::admin::diagnosis::Diagnosis;
+use crate::admin::inspect::inspect;
+use crate::admin::scan::Scan;
+use crate::admin::watch::Watch;
 use crate::error::Error;
 use crate::inspection::Inspection;
 use crate::key::IntoKey;
@@ -36,7 +39,7 @@ impl Cache {
     /// ```
     pub async fn diagnose(&self) -> Diagnosis {
         match &self.engine {
-            Some(engine) => Box::pin(engine.diagnose()).await,
+            Some(engine) => Box::pin(Doctor(engine).diagnose()).await,
             None => Diagnosis::default(),
         }
     }
@@ -93,7 +96,7 @@ impl Cache {
     pub async fn inspect(&self, key: impl IntoKey) -> Result<Inspection, Error> {
         let key = key.into();
         match &self.engine {
-            Some(engine) if key.is_rendered() => Box::pin(engine.inspect(&key)).await,
+            Some(engine) if key.is_rendered() => Box::pin(inspect(engine, &key)).await,
             _ => Ok(Inspection::default()),
         }
     }

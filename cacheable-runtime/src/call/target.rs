@@ -10,15 +10,15 @@ use crate::policy::Policy;
     clippy::large_enum_variant,
     reason = "a box would cost each hit an allocation"
 )]
-pub(super) enum Queries {
+pub(crate) enum Queries {
     One(Query),
     Many(Vec<Query>),
 }
 
 /// Where and how one call is cached: under one key, or under one for each id of a batch.
 pub struct Target {
-    pub(super) cache: Handle,
-    pub(super) queries: Queries,
+    pub(crate) cache: Handle,
+    pub(crate) queries: Queries,
     /// Whether its hits are to be verified, once that has been drawn.
     pub(super) is_sampled: Option<bool>,
 }

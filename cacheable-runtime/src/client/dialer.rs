@@ -155,7 +155,8 @@ impl Dialer {
         progress: &Progress,
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
-        let (mut work, mut liveness) = (std::pin::pin!(work), Liveness::default());
+        let mut work = std::pin::pin!(work);
+        let mut liveness = Liveness::default();
         loop {
             let elapsed = tokio::select! {
                 biased;

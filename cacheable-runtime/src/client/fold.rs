@@ -42,7 +42,8 @@ impl Fold {
         let since = waiting[first..].iter().map(|lookup| lookup.since).min()?;
 
         let wanted = waiting[first..].iter().flat_map(|lookup| &lookup.keys);
-        let (mut known, mut keys) = (HashMap::with_capacity(keys), Vec::with_capacity(keys));
+        let mut known = HashMap::with_capacity(keys);
+        let mut keys = Vec::with_capacity(keys);
         let place = |key| {
             *known.entry(key).or_insert_with(|| {
                 keys.push(key);
@@ -50,7 +51,8 @@ impl Fold {
             })
         };
         let places = wanted.map(SmolStr::as_str).map(place).collect();
-        let (packed, distinct) = (lookup::pack(&keys, route.life), keys.len());
+        let packed = lookup::pack(&keys, route.life);
+        let distinct = keys.len();
         let callers = waiting
             .drain(first..)
             .map(|lookup| (lookup.keys.len(), lookup.reply))
@@ -150,7 +152,9 @@ impl Fold {
 
 /// How many lookups from the end of `waiting` fit in one command, with their keys and expected bytes.
 fn fitting(waiting: &[Lookup]) -> (usize, usize, usize) {
-    let (mut count, mut keys, mut bytes) = (0, 0, 0);
+    let mut count = 0;
+    let mut keys = 0;
+    let mut bytes = 0;
     let mut previous: Option<&Lookup> = None;
     for lookup in waiting.iter().rev() {
         let is_repeat = previous.is_some_and(|previous| previous.keys == lookup.keys);
@@ -162,9 +166,11 @@ fn fitting(waiting: &[Lookup]) -> (usize, usize, usize) {
             break;
         }
         if !is_repeat {
-            (keys, bytes) = (keys + lookup.keys.len(), bytes + lookup.bytes);
+            keys = keys + lookup.keys.len();
+            bytes = bytes + lookup.bytes;
         }
-        (count, previous) = (count + 1, Some(lookup));
+        count = count + 1;
+        previous = Some(lookup);
     }
     (count, keys, bytes)
 }

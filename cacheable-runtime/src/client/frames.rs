@@ -135,7 +135,8 @@ impl Scan {
             [b'+' | b'-' | b':' | b'*', .., b'\r'] => self.is_mixed = true,
             _ => return Err(garbled()),
         }
-        (self.at, self.read) = (end, self.read + 1);
+        self.at = end;
+        self.read = self.read + 1;
         Ok(Some(()))
     }
 }
@@ -164,7 +165,8 @@ mod tests {
             expects_strings: true,
             ..Frames::default()
         };
-        let (mut buffer, mut seen) = (BytesMut::new(), Vec::new());
+        let mut buffer = BytesMut::new();
+        let mut seen = Vec::new();
         for part in [&wire[..cut], &wire[cut..]] {
             buffer.extend_from_slice(part);
             while let Ok(Some(frame)) = frames.decode(&mut buffer) {

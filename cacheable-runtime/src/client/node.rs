@@ -30,7 +30,7 @@ const SWEEP: Duration = Duration::from_millis(250);
 pub(crate) struct Node {
     pub(crate) address: Address,
     pub(crate) dialer: Arc<Dialer>,
-    state: RwLock<State>,
+    state: RwLock<NodeState>,
     /// How many connections were opened and lost. After either, the address may lead to another server.
     pub(crate) opened: AtomicU32,
     pub(crate) lost: AtomicU32,
@@ -39,7 +39,7 @@ pub(crate) struct Node {
     warn_of_failed_call: Once,
 }
 
-struct State {
+struct NodeState {
     /// `Err` while the breaker is open.
     pool: Result<Pool, Error>,
     watcher: Worker,
@@ -52,7 +52,7 @@ impl Node {
         Arc::new(Self {
             address,
             dialer,
-            state: RwLock::new(State {
+            state: RwLock::new(NodeState {
                 pool: Ok(Pool::default()),
                 watcher: Worker::default(),
                 login_renewals: 0,
@@ -100,7 +100,8 @@ impl Node {
             return Ok(self.run(&self.dialer.probe, false).await.map(drop)?);
         }
         // The caller may be on an executor that has no sockets.
-        let (node, (done, result)) = (self.clone(), oneshot::channel());
+        let node = self.clone();
+        let (done, result) = oneshot::channel();
         tasks::spawn(async move { _ = done.send(node.probe().await) });
         unconstrained(result)
             .await
@@ -162,7 +163,8 @@ impl Node {
             is_replacement,
         }: Opened,
     ) {
-        let (dialer, address) = (self.dialer.clone(), self.address.clone());
+        let dialer = self.dialer.clone();
+        let address = self.address.clone();
         // What becomes of a check is judged by whoever sent it.
         let node = if purpose == Purpose::Check {
             Weak::new()
@@ -262,7 +264,8 @@ impl Node {
     }
 
     async fn probe(&self) -> Result<(), Error> {
-        let (progress, probe) = (Arc::default(), std::slice::from_ref(&self.dialer.probe));
+        let progress = Arc::default();
+        let probe = std::slice::from_ref(&self.dialer.probe);
         let result = self
             .dialer
             .open_and_call(&self.address, &progress, probe)
@@ -290,7 +293,8 @@ async fn watch_until_idle(node: Weak<Node>) {
     let Some(timeouts) = node.upgrade().map(|node| node.dialer.timeouts) else {
         return;
     };
-    let (mut until_sweep, mut until_check) = (SWEEP, Duration::ZERO);
+    let mut until_sweep = SWEEP;
+    let mut until_check = Duration::ZERO;
     // A request is sent only while somebody awaits its reply.
     let mut _check;
     loop {
@@ -307,10 +311,8 @@ async fn watch_until_idle(node: Weak<Node>) {
             .unwrap_or_default();
         node.lost
             .fetch_add(findings.has_broken_connection.into(), Relaxed);
-        (until_sweep, until_check) = (
-            until_sweep.saturating_sub(elapsed),
-            until_check.saturating_sub(elapsed),
-        );
+        until_sweep = until_sweep.saturating_sub(elapsed);
+        until_check = until_check.saturating_sub(elapsed);
         findings
             .replacements
             .into_iter()
@@ -318,7 +320,8 @@ async fn watch_until_idle(node: Weak<Node>) {
         if let Some(phase) = findings.down {
             node.trip(node.dialer.timed_out(&node.address, phase));
         } else if findings.needs_check && until_check.is_zero() {
-            (_check, until_check) = (node.check(), timeouts.check_after());
+            _check = node.check();
+            until_check = timeouts.check_after();
         }
         if until_sweep.is_zero() {
             until_sweep = SWEEP;

@@ -88,7 +88,8 @@ impl Pool {
         request: Option<Request>,
     ) -> Opened {
         self.members.retain(|member| !member.connection.is_closed());
-        let (purpose, is_new) = (self.actual(purpose), request.is_some());
+        let purpose = self.actual(purpose);
+        let is_new = request.is_some();
         let (sender, receiver) = mpsc::unbounded_channel();
         request
             .into_iter()
@@ -151,7 +152,8 @@ impl Pool {
         );
         let is_server_heard = activities.contains(&Activity::Heard);
         let outdated = self.retire_outdated(&activities);
-        let (mut activities, mut findings) = (activities.into_iter(), Findings::default());
+        let mut activities = activities.into_iter();
+        let mut findings = Findings::default();
         self.members.retain_mut(|member| {
             let activity = activities.next().unwrap_or_default();
             let Some(sample) = member.connection.sample(activity) else {
@@ -200,10 +202,8 @@ impl Pool {
 
     /// Retires the older connection of each runtime whose new one has had its first answer.
     fn retire_outdated(&mut self, activities: &[Activity]) -> Vec<(Spawner, Purpose)> {
-        let (mut outdated, has_large) = (
-            Vec::new(),
-            self.actual(Purpose::LargeValues) == Purpose::LargeValues,
-        );
+        let mut outdated = Vec::new();
+        let has_large = self.actual(Purpose::LargeValues) == Purpose::LargeValues;
         for (at, _) in activities
             .iter()
             .enumerate()

@@ -42,14 +42,14 @@ type Call = dyn Fn() -> Result<Credentials, String> + Send + Sync;
 
 pub(crate) struct Provider {
     ask: CredentialsFn,
-    state: Mutex<State>,
+    state: Mutex<ProviderState>,
     answered: Notify,
     /// How many logins have replaced one that expires. Older connections must go.
     renewals: AtomicU32,
 }
 
 #[derive(Default)]
-struct State {
+struct ProviderState {
     last: Option<Issued>,
     /// Of the last call, if it failed.
     failure: Option<Error>,
@@ -141,7 +141,7 @@ impl Provider {
     }
 
     /// Starts a call, unless the last began too recently.
-    fn ask(self: &Arc<Self>, state: &mut State) {
+    fn ask(self: &Arc<Self>, state: &mut ProviderState) {
         let pause = if state.is_calling() {
             SLOW
         } else {
@@ -154,10 +154,8 @@ impl Provider {
         {
             return;
         }
-        (state.called, state.pause) = (
-            Some(clock::now()),
-            (2 * state.pause).clamp(FIRST_PAUSE, LAST_PAUSE),
-        );
+        state.called = Some(clock::now());
+        state.pause = (2 * state.pause).clamp(FIRST_PAUSE, LAST_PAUSE);
         match self.spawn_call(state.started + 1) {
             Ok(()) => (state.threads, state.started) = (state.threads + 1, state.started + 1),
             Err(cause) => state.failure = Some(failed(cause)),
@@ -165,7 +163,8 @@ impl Provider {
     }
 
     fn spawn_call(self: &Arc<Self>, number: u64) -> io::Result<()> {
-        let (provider, CredentialsFn(call)) = (Arc::downgrade(self), self.ask.clone());
+        let provider = Arc::downgrade(self);
+        let CredentialsFn(call) = self.ask.clone();
         let run = move || {
             let answer = catch_unwind(AssertUnwindSafe(&*call.0))
                 .unwrap_or_else(|_| Err("it panicked".into()));
@@ -221,7 +220,7 @@ impl Provider {
     }
 }
 
-impl State {
+impl ProviderState {
     fn is_calling(&self) -> bool {
         self.answered < self.started
     }

@@ -12,10 +12,10 @@ use crate::runtime::clock;
 const RELAPSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
-pub(crate) struct Refusals(Mutex<State>);
+pub(crate) struct Refusals(Mutex<Refusing>);
 
 #[derive(Default)]
-enum State {
+enum Refusing {
     #[default]
     Quiet,
     Reported(Error),
@@ -26,9 +26,9 @@ impl Refusals {
     pub(crate) fn refused(&self, error: &Error) {
         let mut state = self.0.lock();
         match *state {
-            State::Reported(_) => return,
-            State::Ended(at) if clock::since(at) < RELAPSE => return,
-            State::Quiet | State::Ended(_) => *state = State::Reported(error.clone()),
+            Refusing::Reported(_) => return,
+            Refusing::Ended(at) if clock::since(at) < RELAPSE => return,
+            Refusing::Quiet | Refusing::Ended(_) => *state = Refusing::Reported(error.clone()),
         }
         drop(state);
         tracing::warn!(%error, "Redis refuses the cache's commands; those calls run uncached");
@@ -36,9 +36,9 @@ impl Refusals {
 
     pub(crate) fn stored(&self) {
         let mut state = self.0.lock();
-        if let State::Reported(error) = &*state {
+        if let Refusing::Reported(error) = &*state {
             let was = error.clone();
-            *state = State::Ended(clock::now());
+            *state = Refusing::Ended(clock::now());
             drop(state);
             tracing::info!(%was, "Redis accepts the cache's commands again");
         }

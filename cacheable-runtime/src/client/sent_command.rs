@@ -41,7 +41,8 @@ impl SentCommand {
             Arguments::Packed(packed) => packed,
             Arguments::Item(script, slot) => {
                 let room = unsent.len().min(MOST_ITEMS - 1);
-                let (mut others, mut bytes) = (Vec::with_capacity(room), script.len());
+                let mut others = Vec::with_capacity(room);
+                let mut bytes = script.len();
                 callers.reserve(room);
                 let joins = |next: &mut Command| {
                     !is_gone(next)

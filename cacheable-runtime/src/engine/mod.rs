@@ -1,77 +1,194 @@
-//! The protocol, over bytes. It does not know the caller's types, and only `diagnose` knows of Redis.
+//! The protocol, over bytes. It knows neither the caller's types nor Redis.
 //!
-//! A call names its keys as [`Query`]s; one key is a batch of one.
+//! A call names its keys as [`Query`]s, and one key is a batch of one. In the order of a read:
 //!
-//! 1. `read` looks them up, and `verdict` says of each entry whether it will do. A hit ends here.
-//! 2. The rest go to a [`MissResolver`], in `resolve`. For each key it joins the `flight` of this
-//!    process's callers. One of them, the `leader`, asks the store for the lock while the others sleep.
-//! 3. `admission` decides from the lock's state whether that caller loads or waits. With `max_loads`
-//!    it first needs one of the `permits`, and `load_queue` decides who gets the next. In a burst of
-//!    misses it also takes its turn in the `acquire_queue`.
-//! 4. A caller that loads turns its [`Holdings`] into a [`Lease`]. After the body it stores the values,
-//!    in `commit`. If the lease is dropped instead, it unlocks.
-//! 5. The leaders of other processes are notified, and ask again. `share` gives what they get to their
-//!    flights, but only to the waiters for whom it is recent enough, which `ticket` decides.
+//! | Folder | Job |
+//! |---|---|
+//! | `lookup` | Looks for each value, and says whether it will do. A hit ends here. |
+//! | `miss` | Takes the other keys to another caller's value, or to the right to load them. **Start here.** |
+//! | `lease` | Holds that right through the body, and commits the values. A put is a lease too. |
 //!
-//! An eviction deletes the lock, which *voids* a running load: it can no longer store. A leader then
-//! takes the lock anew. Any other leader finds a new token there, and so has the store make a
-//! *handover key* beside the entry. While that exists, each load also leaves its value in it, voided
-//! or not, and `seen_tokens` says which waiters may take it. So a key that is written more often than it
-//! can be loaded costs one load for each write, and nobody waits for more than about two loads.
+//! They share the rest:
 //!
-//! An entry's tags and parts are checked through their `heads`. A hit that `verify` finds to differ
-//! joins the `suspects`.
-//!
-//! The values of `local_only` take the same path, but never reach the store.
-//!
-//! `upkeep` is what must go on without a caller: renewals, unlocks and evictions. `diagnose`, `inspect`,
-//! `scan` and `watch` are for whoever runs the service.
+//! | Folder | Job |
+//! |---|---|
+//! | `flight` | The callers of one key in this process: who leads, who may load, and who may have a value |
+//! | `limits` | The permits of `max_loads`, and turns at the store in a burst |
+//! | `copies` | The values that this process keeps: for `local`, and in an outage |
+//! | `upkeep` | What goes on without a caller: renewals, unlocks, evictions and notifications |
 
-mod acquire_queue;
-mod admission;
-mod caller;
-mod commit;
-mod diagnose;
+mod copies;
 mod flight;
-mod heads;
-mod holdings;
-mod inspect;
-mod leader;
 mod lease;
-mod load_queue;
-mod local_only;
-mod missing;
-mod notifications;
-mod open;
-mod outage;
-mod permits;
+mod limits;
+pub(crate) mod lookup;
+mod miss;
 mod query;
-mod read;
-mod resolve;
-mod scan;
-mod seen_tokens;
-mod share;
-mod sizes;
-mod state;
-mod suspects;
-mod ticket;
 mod upkeep;
-mod verdict;
-mod verify;
-mod wait;
-mod watch;
 
-pub(crate) use commit::{CommitStatus, Draft, Outcome, Reach};
-pub(crate) use holdings::Holdings;
-pub(crate) use lease::Lease;
-pub(crate) use missing::Need;
-pub(crate) use permits::{Covered, LoadPermit};
-pub(crate) use query::Query;
-pub(crate) use read::Verdicts;
-pub(crate) use resolve::{MissResolver, Step};
-pub use scan::Scan;
-pub(crate) use state::{Engine, Limits};
-pub(crate) use upkeep::evictions::{EvictionTarget, PendingEvictions};
-pub(crate) use verdict::{Found, Miss, Verdict};
-pub(crate) use verify::Sample;
-pub use watch::{Change, Watch};
+use std::sync::{Arc, Once, OnceLock};
+use std::time::Duration;
+
+use self::copies::Copies;
+pub(crate) use self::copies::{CopyPermit, CopyValue};
+pub(crate) use self::flight::moment::Sighting;
+pub(crate) use self::lease::Lease;
+pub(crate) use self::lease::value::{CommitStatus, Draft, Reach};
+use self::limits::acquire_queue::AcquireQueue;
+use self::limits::permits::Permits;
+pub(crate) use self::limits::permits::{Covered, LoadPermit};
+use self::lookup::sizes::Sizes;
+pub(crate) use self::lookup::verdict::{Found, Miss, Verdict, Verdicts};
+pub(crate) use self::miss::{KeyRecord, Need, Resolver, Step};
+pub(crate) use self::query::Query;
+use self::upkeep::evictions::Evictions;
+pub(crate) use self::upkeep::evictions::{EvictionTarget, PendingEvictions};
+pub(crate) use self::upkeep::notifications::Interest;
+use self::upkeep::notifications::Notifications;
+pub(crate) use self::upkeep::notifications::Subscription;
+use self::upkeep::renewals::Renewals;
+use self::upkeep::suspects::Suspects;
+use self::upkeep::unlocks::Unlocks;
+pub(crate) use self::upkeep::verify::{Sample, suspect};
+use self::upkeep::watchdog::Watchdog;
+use crate::entry::{Namespace, Packing};
+use crate::error::Error;
+use crate::report::{Problem, Reporter};
+use crate::runtime::entry_clock;
+use crate::store::Store;
+use crate::tuning::Tunings;
+
+/// The settings of [`CacheBuilder`](crate::CacheBuilder) that do not depend on the store.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    pub(crate) lease: Duration,
+    pub(crate) takeover_after: Duration,
+    pub(crate) wait: Option<Duration>,
+    pub(crate) max_loads: Option<usize>,
+    pub(crate) outage_ttl: Duration,
+    pub(crate) max_value_size: usize,
+    pub(crate) memory_limit: usize,
+    pub(crate) verify: f64,
+}
+
+/// What all calls of one cache share.
+pub(crate) struct Engine {
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) limits: Limits,
+    pub(crate) tunings: Tunings,
+    pub(crate) packing: Packing,
+    pub(crate) namespace: Namespace,
+    pub(crate) report: Arc<Reporter>,
+    pub(crate) evictions: Arc<Evictions>,
+    pub(crate) notifications: Arc<Notifications>,
+    pub(crate) permits: Arc<Permits>,
+    pub(crate) unlocks: Arc<Unlocks>,
+    pub(crate) renewals: Arc<Renewals>,
+    pub(crate) watchdog: Arc<Watchdog>,
+    pub(crate) acquire_queue: Arc<AcquireQueue>,
+    pub(crate) sizes: Sizes,
+    pub(crate) suspects: Suspects,
+    /// Set by the first reader that keeps local copies, which need every eviction from then on.
+    interest_of_copies: OnceLock<Interest>,
+    listen: Once,
+}
+
+impl Engine {
+    pub(crate) fn new(
+        store: Arc<dyn Store>,
+        limits: Limits,
+        packing: Packing,
+        namespace: &str,
+    ) -> Self {
+        let report = Arc::<Reporter>::default();
+        let watchdog = Arc::<Watchdog>::default();
+        let notifications = Arc::new(Notifications::new(
+            limits.memory_limit,
+            limits.takeover_after,
+            limits.outage_ttl,
+            store.is_shared(),
+        ));
+        Self {
+            evictions: Evictions::new(store.clone(), notifications.clone(), report.clone()),
+            permits: Permits::new(
+                limits.max_loads,
+                limits.takeover_after,
+                report.clone(),
+                watchdog.clone(),
+            ),
+            unlocks: Unlocks::new(store.clone(), notifications.clone()),
+            renewals: Renewals::new(store.clone(), limits.lease),
+            acquire_queue: Arc::default(),
+            sizes: Sizes::default(),
+            suspects: Suspects::default(),
+            interest_of_copies: OnceLock::new(),
+            listen: Once::new(),
+            tunings: Tunings::new(limits.verify),
+            packing,
+            watchdog,
+            namespace: Namespace::named(namespace),
+            store,
+            limits,
+            report,
+            notifications,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn copies(&self) -> &Copies {
+        &self.notifications.copies
+    }
+
+    pub(crate) async fn ping(&self) -> Result<(), Error> {
+        self.store.ping().await?;
+        self.store.try_script().await
+    }
+
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        self.suspects.judged().await;
+        if self.evictions.is_empty() && self.unlocks.is_empty() {
+            return Ok(());
+        }
+        // Closes the breaker of a server that is back. One that is not fails the deliveries.
+        _ = self.store.ping().await;
+        let evictions = self.evictions.replay().await;
+        evictions.and(self.unlocks.deliver_all().await)
+    }
+
+    /// Done at the first miss or local copy, since a process that only hits needs to hear nothing.
+    pub(crate) fn listen(&self) {
+        self.listen
+            .call_once(|| self.store.subscribe(self.notifications.clone()));
+    }
+
+    /// Waits for the first try at subscribing, so that the first lookup can already fill a copy.
+    async fn prepare_copies(&self) {
+        self.interest_of_copies
+            .get_or_init(|| self.notifications.add_interest());
+        self.listen();
+        let _hold = entry_clock::hold();
+        self.notifications.first_attempt().await;
+    }
+
+    /// Whether this process has yet to evict the key or one of its tags. Until it has, the store may
+    /// hold a value from before one of its own writes.
+    #[inline]
+    fn has_queued_eviction(&self, query: &Query) -> bool {
+        !self.evictions.is_empty()
+            && self
+                .evictions
+                .holds_any(query.tag_names().chain([query.entry_name()]))
+    }
+
+    /// Whether a query's key and tags could all be rendered. If not, its call runs uncached.
+    #[inline]
+    pub(crate) fn accepts(&self, query: &Query) -> bool {
+        let mut names = std::iter::once(&query.key).chain(&query.policy.tags);
+        let Some(key) = names.find(|key| !key.is_rendered()) else {
+            return true;
+        };
+        let message = "a part of the key failed to format or serialize, so the call runs uncached";
+        self.report.problem(key, Problem::Unrenderable, message);
+        false
+    }
+}

@@ -1,6 +1,6 @@
+use super::copies::LocalCopy;
 use crate::entry::{Entry, Envelope};
 use crate::key::Key;
-use crate::local::LocalCopy;
 use crate::origin::{Fact, Subject};
 use crate::policy::Policy;
 use crate::report::Reporter;
@@ -15,7 +15,7 @@ pub(crate) struct Query {
 }
 
 /// How an entry, or a local copy of one, was stored.
-pub(super) trait Terms {
+pub(crate) trait Terms {
     fn version(&self) -> u32;
     fn is_tracked(&self) -> bool;
     fn tags(&self) -> impl Iterator<Item = &str>;
@@ -24,14 +24,14 @@ pub(super) trait Terms {
 
 /// Why an entry does not suit a reader.
 #[derive(Clone, Copy)]
-pub(super) enum Unsuitable {
+pub(crate) enum Unsuitable {
     Origin(&'static Subject),
     Other(&'static str),
 }
 
 impl Query {
     #[inline]
-    pub(super) fn check(&self, stored: &impl Terms) -> Result<(), Unsuitable> {
+    pub(crate) fn check(&self, stored: &impl Terms) -> Result<(), Unsuitable> {
         if stored.version() != self.policy.version {
             return Err(Unsuitable::Other("the entry has another `version`"));
         }
@@ -61,13 +61,12 @@ impl Query {
     #[inline]
     pub(crate) fn is_plain(&self) -> bool {
         let policy = &self.policy;
-        policy.tags.is_empty()
-            && !(policy.keeps_copies() || policy.is_local_only || policy.is_refresh)
+        policy.tags.is_empty() && !policy.keeps_copies() && !policy.is_refresh
     }
 
     /// What a lookup must learn of how long the entry stays fresh.
     #[inline]
-    pub(super) fn life(&self) -> Life {
+    pub(crate) fn life(&self) -> Life {
         if self.policy.keeps_copies() {
             Life::Exact
         } else if self.policy.stale.is_zero() {
@@ -91,7 +90,7 @@ impl Query {
 
 impl Unsuitable {
     /// To be called where a lookup ends, so that a miss is told once.
-    pub(super) fn report(self, report: &Reporter, key: &Key) {
+    pub(crate) fn report(self, report: &Reporter, key: &Key) {
         match self {
             Self::Origin(subject) => report.other_origin(key, *subject),
             Self::Other(reason) => tracing::debug!(%key, "miss: {reason}"),

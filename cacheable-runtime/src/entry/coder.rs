@@ -129,7 +129,8 @@ impl<T> Coder<T> {
         codec: Codec,
         is_lossy: bool,
     ) -> Option<Comparison> {
-        let (mut cached, mut copy) = (None, None);
+        let mut cached = None;
+        let mut copy = None;
         if !self.decode(entry, &mut cached) {
             return None;
         }

@@ -87,7 +87,8 @@ impl Contents {
             }
             Step::Value => Some(self.sum.wrapping_sub(open.sum_before)),
             _ => {
-                (open.elements, open.sum_before) = (open.elements + 1, self.sum);
+                open.elements = open.elements + 1;
+                open.sum_before = self.sum;
                 (!open.is_set).then_some(open.elements)
             }
         }

@@ -48,7 +48,8 @@ impl Keyring {
 
     /// Encrypts all of `entry` from `body_start` on.
     pub(super) fn encrypt(&self, key: &str, entry: &mut Vec<u8>, body_start: usize) -> Option<()> {
-        let ((id, cipher), nonce) = (self.ciphers.first()?, XNonce::try_generate().ok()?);
+        let (id, cipher) = self.ciphers.first()?;
+        let nonce = XNonce::try_generate().ok()?;
         let (header, body) = entry.split_at_mut(body_start);
         let tag = cipher
             .encrypt_inout_detached(&nonce, &self.associated_data(key, header), body.into())
@@ -66,7 +67,8 @@ impl Keyring {
         let (header, body) = entry.split_at(body_start);
         let (body, id) = body.split_last_chunk().ok_or(Unreadable::Damaged)?;
         let (body, nonce) = body.split_last_chunk::<24>().ok_or(Unreadable::Damaged)?;
-        let (data, mut failure) = (self.associated_data(key, header), Unreadable::OtherKey);
+        let data = self.associated_data(key, header);
+        let mut failure = Unreadable::OtherKey;
         for (_, cipher) in self.ciphers.iter().filter(|(known, _)| known == id) {
             let mut plaintext = body.to_vec();
             match cipher.decrypt_in_place(nonce.into(), &data, &mut plaintext) {

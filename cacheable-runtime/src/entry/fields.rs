@@ -31,10 +31,8 @@ pub(crate) struct FieldPath(Vec<SmolStr>);
 
 impl Fields {
     pub(super) fn enter(&mut self, outer: FieldId, name: &str) -> FieldId {
-        let (id, order) = (
-            FieldId(xxh3_64_with_seed(name.as_bytes(), outer.0)),
-            self.names.len(),
-        );
+        let id = FieldId(xxh3_64_with_seed(name.as_bytes(), outer.0));
+        let order = self.names.len();
         self.names.entry(id).or_insert_with(|| Name {
             text: name.into(),
             outer,
@@ -45,10 +43,8 @@ impl Fields {
 
     /// Equal parts count as different if their `place` in the field is. Returns the part's hash.
     pub(super) fn add(&mut self, field: FieldId, place: u64, part: &[u8]) -> u64 {
-        let (sum, hash) = (
-            self.sums.entry(field).or_default(),
-            xxh3_64_with_seed(part, place),
-        );
+        let sum = self.sums.entry(field).or_default();
+        let hash = xxh3_64_with_seed(part, place);
         *sum = sum.wrapping_add(hash);
         hash
     }

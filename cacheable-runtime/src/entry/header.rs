@@ -236,7 +236,8 @@ impl Envelope {
         let mut parts_len = 0;
         if flags & TRACKED != 0 {
             list = section::take(&mut rest)?;
-            (parts_len, list) = (list.len(), list.get(UNIQUE_LEN..)?);
+            parts_len = list.len();
+            list = list.get(UNIQUE_LEN..)?;
         }
         while !list.is_empty() {
             Part::take(&mut list)?;

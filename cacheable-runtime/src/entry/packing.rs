@@ -48,7 +48,8 @@ impl Packing {
         }
         let payload = compressed.as_ref().unwrap_or(&content.payload);
         let mut unsealed = Envelope::begin(content.kind.clone(), header, flags, payload.len());
-        let (body_start, mut unpacked) = (unsealed.bytes.len(), Vec::new());
+        let body_start = unsealed.bytes.len();
+        let mut unpacked = Vec::new();
         content.write_body(header, payload, &mut unsealed.bytes);
         content.write_body(header, &content.payload, &mut unpacked);
         self.encrypt(key, &mut unsealed.bytes, body_start)?;

@@ -42,7 +42,8 @@ impl Function {
     /// `item` and `closure` are declared in the function.
     #[inline]
     pub fn called(&'static self, item: impl Sized, closure: impl Sized) -> Called {
-        let (item, closure) = (type_name_of_val(&item), type_name_of_val(&closure));
+        let item = type_name_of_val(&item);
+        let closure = type_name_of_val(&closure);
         Called {
             names: self.0.get_or_init(|| Names::read(item, closure)),
             item,

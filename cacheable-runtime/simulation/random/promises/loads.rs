@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::simulation::executor::now;
-use crate::simulation::random::scenario::{Home, Scenario, Shape};
+use crate::simulation::random::scenario::{Scenario, Shape, Storage};
 use crate::table::HashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub struct Loads {
 impl Loads {
     pub fn note_eviction(&mut self, scenario: &Scenario, ids: &[usize]) {
         // A process hears of its own eviction twice, and each time voids a load that has no lock.
-        let is_heard_twice = scenario.has_reader(|reader| reader.home == Home::LocalOnly);
+        let is_heard_twice = scenario.has_reader(|reader| reader.storage == Storage::LocalOnly);
         self.allow(1 + usize::from(is_heard_twice), ids);
     }
 

@@ -3,10 +3,10 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use super::guard::WriteGuard;
+use crate::call::codegen::error_holding::ErrorHolding;
+use crate::call::context::guard::WriteGuard;
 use crate::call::context::{Handle, boxed};
-use crate::call::error_holding::ErrorHolding;
-use crate::call::returns::ReturnKind;
+use crate::call::typed::returns::ReturnKind;
 use crate::engine::EvictionTarget;
 use crate::key::Key;
 use crate::runtime::tasks;

@@ -1,27 +1,20 @@
-//! `#[cache_put]` and `Cache::put`.
-//!
-//! A put takes its keys' locks under new tokens *before* its body. If a token is gone afterwards,
-//! another write has overlapped it and nobody knows whose row is newer, so it evicts that key instead.
+//! `#[cache_put]` and `Cache::put`, and the ending that a `refresh` shares with them.
 
 use std::pin::Pin;
 use std::sync::Arc;
 
-use super::guard::{WriteGuard, is_in_transaction};
+use crate::call::context::guard::{WriteGuard, is_in_transaction};
 use crate::call::context::{Active, Frame, Handle, boxed};
-use crate::call::draft::{self, Unstored};
-use crate::call::layout::{Answers, Layout, Single};
-use crate::call::returns::ReturnKind;
-use crate::call::rules::{Rules, Value};
 use crate::call::target::{Queries, Target};
-use crate::engine::{
-    CommitStatus, Draft, Engine, EvictionTarget, Holdings, Lease, Outcome, Query, Reach,
-};
+use crate::call::typed::draft::{self, Unstored};
+use crate::call::typed::layout::{Answers, Layout, Single};
+use crate::call::typed::returns::ReturnKind;
+use crate::call::typed::rules::{Rules, Value};
+use crate::engine::{CommitStatus, Draft, Engine, Lease, Query, Reach};
 use crate::entry::Traits;
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
-use crate::list::PerKey;
 use crate::policy::Policy;
-use crate::store::Writer;
 
 pub fn put<R, T, L: Layout<R, T>, F: Future<Output = R>>(
     target: Option<Target>,
@@ -79,19 +72,14 @@ async fn put_draft(
         Ok(_) => "a part of its key or of a tag failed to format or serialize",
     };
     let mut put = Put::new(&engine);
-    let monitor = put.lease.holdings.monitor();
+    let monitor = put.lease.monitor();
     let steps = async {
         put.begin(&queries, None).await;
-        let failure = put.lease.failure.clone();
-        match (
-            put.finish(&queries, vec![draft.ok()])
-                .await
-                .pop()
-                .map(|outcome| outcome.status),
-            failure,
-        ) {
+        let lease = put.finish(&queries, vec![draft.ok()]).await;
+        let loaded = lease.records.first().and_then(|record| record.loaded());
+        match (loaded.map(|loaded| &loaded.status), lease.failure()) {
             (Some(CommitStatus::Stored), _) => Ok(()),
-            (Some(CommitStatus::Failed(error)), _) | (_, Some(error)) => Err(error),
+            (Some(CommitStatus::Failed(error)), _) | (_, Some(error)) => Err(error.clone()),
             (Some(CommitStatus::Voided), _) => {
                 Err(not_stored("another write of it came at the same time"))
             }
@@ -112,7 +100,7 @@ async fn around_body<R, T, L: Layout<R, T>, F: Future<Output = R>>(
         return boxed(body).await;
     };
     let mut put = Put::new(&engine);
-    let monitor = put.lease.holdings.monitor();
+    let monitor = put.lease.monitor();
     let steps = async move {
         put.begin(&queries, later_policy.as_ref()).await;
         let keys = queries.iter().map(|query| query.key.clone()).collect();
@@ -160,78 +148,59 @@ fn drafts<R, T, L: Layout<R, T>>(
     drafts
 }
 
-/// The one sequence of every put. Inside a transaction, or for a template that is switched off, it
-/// takes no lock, and only evicts.
+/// Inside a transaction, or for a template that is switched off, a put takes no lock, and only evicts.
 struct Put {
-    engine: Arc<Engine>,
     lease: Lease,
+    /// Evicts the keys if the put is dropped, or panics.
     guard: WriteGuard,
 }
 
 impl Put {
     fn new(engine: &Arc<Engine>) -> Self {
         Self {
-            engine: engine.clone(),
-            lease: Lease::new(Holdings::new(engine, Writer::Put)),
+            lease: Lease::of_put(engine),
             guard: WriteGuard::begin(engine, Vec::new(), None),
         }
     }
 
     /// Before the write: fences the tags, and the keys that are known.
     async fn begin(&mut self, queries: &[Query], later_policy: Option<&Policy>) {
-        self.guard_keys(queries);
+        self.add_keys(queries);
         if !self.guard.is_deferred() {
-            let policies = queries
-                .iter()
-                .map(|query| &query.policy)
-                .chain(later_policy);
-            let tags = policies
-                .flat_map(|policy| &policy.tags)
-                .filter(|tag| tag.is_rendered())
-                .collect();
-            self.lease.pin_tags(tags).await;
+            let policies = queries.iter().map(|query| &query.policy);
+            self.lease.pin_tags(policies.chain(later_policy)).await;
+            self.lease.seize(queries).await;
         }
-        self.seize(queries).await;
     }
 
-    /// After the write: stores what it can, and evicts the other keys. `queries` may have grown.
-    async fn finish(mut self, queries: &[Query], drafts: Vec<Option<Draft>>) -> PerKey<Outcome> {
-        let new = &queries[self.guard.targets.len()..];
-        self.guard_keys(new);
-        self.seize(new).await;
-        let has_draft = Vec::from_iter(drafts.iter().map(Option::is_some));
-        let drafts = queries
-            .iter()
-            .zip(drafts)
-            .filter_map(|(query, draft)| Some((query, draft?)))
-            .collect();
-        let outcomes = self.lease.commit(drafts).await;
-        let mut stored = outcomes.iter();
-        drop(self.lease);
-        let mut is_stored = has_draft
-            .into_iter()
-            .map(|has_draft| has_draft && stored.next().is_some_and(Outcome::is_stored));
-        self.guard
-            .targets
-            .retain(|_| is_stored.next() != Some(true));
-        self.guard.finish().await;
-        outcomes
-    }
-
-    fn guard_keys(&mut self, queries: &[Query]) {
-        let targets = queries
-            .iter()
-            .map(|query| EvictionTarget::Entry(query.key.clone()));
-        self.guard.targets.extend(targets);
-    }
-
-    async fn seize(&mut self, queries: &[Query]) {
-        if !self.guard.is_deferred() {
-            let usable = Vec::from_iter(queries.iter().filter(|query| {
-                self.engine.accepts(query) && !self.engine.tunings.of(&query.key).is_off
-            }));
-            let failure = self.lease.holdings.seize(&usable).await;
-            self.lease.failure = failure.or(self.lease.failure.take());
+    /// After the write, with a draft for each query that has one. `queries` may have grown.
+    async fn finish(mut self, queries: &[Query], mut drafts: Vec<Option<Draft>>) -> Lease {
+        if self.add_keys(queries) && !self.guard.is_deferred() {
+            self.lease.seize(queries).await;
         }
+        self.lease
+            .end_body(queries, |record| drafts[record.position].take());
+        store_or_evict(&mut self.lease, queries, self.guard).await;
+        self.lease
+    }
+
+    /// Returns whether any was new.
+    fn add_keys(&mut self, queries: &[Query]) -> bool {
+        let known = self.lease.records.len();
+        for (position, query) in queries.iter().enumerate().skip(known) {
+            self.lease.add_replacement(position, query);
+        }
+        self.guard.targets = self.lease.unreplaced(queries);
+        known < queries.len()
+    }
+}
+
+/// Commits the lease, and evicts each key whose entry it was to replace and has not.
+pub(crate) async fn store_or_evict(lease: &mut Lease, queries: &[Query], mut guard: WriteGuard) {
+    guard.targets = lease.unreplaced(queries);
+    lease.commit(queries).await;
+    guard.targets = lease.unreplaced(queries);
+    if !guard.targets.is_empty() {
+        guard.finish().await;
     }
 }

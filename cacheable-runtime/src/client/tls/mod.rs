@@ -79,7 +79,8 @@ impl Tls {
             }
             (Some(cert), key) => {
                 let key = key.as_ref().unwrap_or(cert);
-                let (chain, secret) = (read_chain(cert)?, read_key(key)?);
+                let chain = read_chain(cert)?;
+                let secret = read_key(key)?;
                 config
                     .with_client_auth_cert(chain, secret)
                     .map_err(|cause| bad_file("key", key, cause))?

@@ -18,20 +18,20 @@ use crate::store::{CHUNK, Name};
 use crate::table::{HashMap, trim};
 
 /// The most distinct keys and tags that can wait.
-pub(super) const CAPACITY: usize = 200_000;
+pub(crate) const CAPACITY: usize = 200_000;
 
 /// An eviction's place in the queue. A repeated one moves to the end, and gets a new place.
-pub(super) type Place = u64;
+pub(crate) type Place = u64;
 
 #[derive(Default)]
-pub(super) struct EvictionQueue {
-    state: Mutex<State>,
+pub(crate) struct EvictionQueue {
+    state: Mutex<EvictionQueueState>,
     /// Lets every hit see without a lock that there is nothing here.
     len: AtomicUsize,
 }
 
 #[derive(Default)]
-struct State {
+struct EvictionQueueState {
     queued: Order,
     /// Delivered while an earlier one was queued, and so to be sent again.
     out_of_order: Order,
@@ -46,7 +46,7 @@ struct Order {
     last: Place,
 }
 
-pub(super) enum Pushed {
+pub(crate) enum Pushed {
     Queued,
     /// The queue was full.
     Lost {
@@ -56,18 +56,18 @@ pub(super) enum Pushed {
 }
 
 impl EvictionQueue {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.len.load(SeqCst) == 0
     }
 
-    pub(super) fn holds_any(&self, names: impl IntoIterator<Item = Name>) -> bool {
+    pub(crate) fn holds_any(&self, names: impl IntoIterator<Item = Name>) -> bool {
         let state = self.state.lock();
         names
             .into_iter()
             .any(|name| state.queued.places.contains_key(&name))
     }
 
-    pub(super) fn push(&self, name: &Name) -> Pushed {
+    pub(crate) fn push(&self, name: &Name) -> Pushed {
         self.change(|state| match state.queued.push(name) {
             true => Pushed::Queued,
             false => Pushed::Lost {
@@ -114,7 +114,7 @@ impl EvictionQueue {
         self.state.lock().replayer.goes_on_if(!self.is_empty())
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn change<T>(&self, change: impl FnOnce(&mut EvictionQueueState) -> T) -> T {
         let state = &mut *self.state.lock();
         let result = change(state);
         if state.queued.order.is_empty() {

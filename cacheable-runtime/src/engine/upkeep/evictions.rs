@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::eviction_queue::{CAPACITY, EvictionQueue, Pushed};
-use crate::engine::notifications::Notifications;
+use super::notifications::Notifications;
 use crate::error::Error;
 use crate::key::Key;
 use crate::report::Reporter;
@@ -52,7 +52,7 @@ pub(crate) struct Evictions {
 }
 
 impl Evictions {
-    pub(in crate::engine) fn new(
+    pub(crate) fn new(
         store: Arc<dyn Store>,
         notifications: Arc<Notifications>,
         report: Arc<Reporter>,
@@ -98,7 +98,8 @@ impl Evictions {
 
     /// Tries every queued eviction once.
     pub(crate) async fn replay(&self) -> Result<(), Error> {
-        let (mut result, mut after) = (Ok(()), 0);
+        let mut result = Ok(());
+        let mut after = 0;
         while result.is_ok() || !self.store.is_down() {
             let (places, names) = self.queue.chunk_after(after);
             let Some(&last) = places.last() else {
@@ -134,7 +135,8 @@ impl Evictions {
     }
 
     fn enqueue(&self, target: &EvictionTarget) {
-        let (key, name) = (target.key(), target.name());
+        let key = target.key();
+        let name = target.name();
         match self.queue.push(&name) {
             Pushed::Queued => {
                 self.report.count(key, Event::QueuedEviction);

@@ -3,6 +3,9 @@
 
 mod eviction_queue;
 pub(super) mod evictions;
+pub(super) mod notifications;
 pub(super) mod renewals;
+pub(super) mod suspects;
 pub(super) mod unlocks;
+pub(super) mod verify;
 pub(super) mod watchdog;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use smol_str::SmolStr;
 
 use crate::list::PerKey;
 use crate::runtime::{Worker, clock, tasks};
@@ -14,13 +15,13 @@ use crate::table::{HashMap, HashSet, trim};
 pub(crate) struct Renewals {
     store: Arc<dyn Store>,
     lease: Duration,
-    state: Mutex<State>,
+    state: Mutex<RenewalsState>,
 }
 
 #[derive(Default)]
-struct State {
+struct RenewalsState {
     /// By the id of their [`Renewal`].
-    held: HashMap<NonZeroU64, Held>,
+    held: HashMap<NonZeroU64, RenewedNames>,
     ids: u64,
     worker: Worker,
     /// How long each name took, in the last round that was large enough to tell.
@@ -30,7 +31,7 @@ struct State {
 }
 
 #[derive(Default)]
-struct Held {
+struct RenewedNames {
     names: PerKey<Renewed>,
     /// How many of them, at the end, are locks that are still being asked for.
     unconfirmed: usize,
@@ -101,7 +102,7 @@ impl Renewals {
     }
 }
 
-impl State {
+impl RenewalsState {
     /// What to renew, the most urgent first, and for how many leases. `None` ends the task.
     fn take_due(&mut self, now: Instant, period: Duration) -> Option<(Vec<Renewed>, u32)> {
         let goes_on = self.worker.goes_on_if(!self.held.is_empty());
@@ -112,11 +113,12 @@ impl State {
             return None;
         }
         let leases = self.leases(period);
-        let is_due = |held: &Held| held.due.is_none_or(|due| due <= now);
+        let is_due = |held: &RenewedNames| held.due.is_none_or(|due| due <= now);
         let mut due = Vec::from_iter(self.held.iter_mut().filter(|(_, held)| is_due(held)));
         // A huge batch goes last, since its locks were taken for longer.
         due.sort_unstable_by_key(|(id, held)| (leases_for(held.names.len()), held.due, **id));
-        let (mut names, mut seen) = (Vec::new(), HashSet::default());
+        let mut names = Vec::new();
+        let mut seen = HashSet::default();
         for (_, held) in due {
             // A lock that is still being asked for may be taken after this round, which then adds no life.
             let periods = match held.unconfirmed {
@@ -149,7 +151,7 @@ impl State {
     }
 }
 
-impl Held {
+impl RenewedNames {
     fn drop_unconfirmed(&mut self) {
         self.names
             .truncate(self.names.len() - std::mem::take(&mut self.unconfirmed));
@@ -203,7 +205,8 @@ impl Renewal {
         names: impl ExactSizeIterator<Item = Name>,
         start: &Token,
     ) {
-        let (count, period) = (names.len(), self.renewals.period());
+        let count = names.len();
+        let period = self.renewals.period();
         if count == 0 {
             return;
         }
@@ -233,13 +236,21 @@ impl Renewal {
 
     /// For a holder that has stalled, and has left its locks vacant. Those that it has not yet heard of
     /// are kept too, or a runtime that is far behind would store none of its loads.
-    pub(crate) fn only_while_vacant(&self) {
-        let Some(id) = self.id else { return };
-        if let Some(held) = self.renewals.state.lock().held.get_mut(&id) {
-            for renewed in &mut held.names {
-                renewed.condition = Condition::IfVacant;
+    /// Returns the keys of its own locks, and whether any is still being asked for.
+    pub(crate) fn only_while_vacant(&self) -> (Vec<SmolStr>, bool) {
+        let mut state = self.renewals.state.lock();
+        let Some(held) = self.id.and_then(|id| state.held.get_mut(&id)) else {
+            return (Vec::new(), false);
+        };
+        let mut own = Vec::new();
+        for renewed in &mut held.names {
+            if std::mem::replace(&mut renewed.condition, Condition::IfVacant)
+                == Condition::UnlessCooling
+            {
+                own.push(renewed.name.text().clone());
             }
         }
+        (own, held.unconfirmed > 0)
     }
 
     pub(crate) fn clear(&mut self) {
@@ -250,7 +261,7 @@ impl Renewal {
         }
     }
 
-    fn update(&mut self, update: impl FnOnce(&mut Held)) {
+    fn update(&mut self, update: impl FnOnce(&mut RenewedNames)) {
         let state = &mut *self.renewals.state.lock();
         state.ids += 1;
         let id = *self
@@ -280,21 +291,21 @@ mod tests {
 
     const PERIOD: Duration = Duration::from_secs(1);
 
-    fn holding(locks: usize, unconfirmed: usize) -> State {
+    fn holding(locks: usize, unconfirmed: usize) -> RenewalsState {
         let lock = |n| Renewed::own_lock(Name::Entry(format!("{n}").into()), Token::default());
-        let held = Held {
+        let held = RenewedNames {
             names: (0..locks).map(lock).collect(),
             unconfirmed,
             due: None,
         };
-        State {
+        RenewalsState {
             held: HashMap::from_iter([(NonZeroU64::MIN, held)]),
-            ..State::default()
+            ..RenewalsState::default()
         }
     }
 
     /// How many names are due at each of these seconds, and for how many leases.
-    fn rounds<const N: usize>(state: &mut State, seconds: [u32; N]) -> [(usize, u32); N] {
+    fn rounds<const N: usize>(state: &mut RenewalsState, seconds: [u32; N]) -> [(usize, u32); N] {
         let start = clock::now();
         seconds.map(|second| {
             let (names, leases) = state.take_due(start + PERIOD * second, PERIOD).unwrap();
@@ -320,7 +331,8 @@ mod tests {
 
     #[test]
     fn a_tag_goes_ahead_of_a_huge_batch() {
-        let (mut state, tag) = (holding(15_000, 0), Name::Tag("rows".into()));
+        let mut state = holding(15_000, 0);
+        let tag = Name::Tag("rows".into());
         let held = state.held.entry(NonZeroU64::MAX).or_default();
         held.names.push(Renewed {
             name: tag.clone(),

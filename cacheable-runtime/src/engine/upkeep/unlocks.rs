@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use smol_str::SmolStr;
 use tokio::sync::Notify;
 
-use crate::engine::notifications::Notifications;
+use super::notifications::Notifications;
 use crate::error::Error;
 use crate::runtime::{Backoff, Worker, clock, tasks};
 use crate::store::{Release, Store};
@@ -30,12 +30,12 @@ const REPEATS_IN_DOUBT: u8 = 5;
 pub(crate) struct Unlocks {
     store: Arc<dyn Store>,
     notifications: Arc<Notifications>,
-    state: Mutex<State>,
+    state: Mutex<UnlocksState>,
     added: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct UnlocksState {
     /// By key, those that the store has not acknowledged.
     pending: HashMap<SmolStr, Pending>,
     /// What is to be sent when.
@@ -65,10 +65,7 @@ struct Job {
 }
 
 impl Unlocks {
-    pub(in crate::engine) fn new(
-        store: Arc<dyn Store>,
-        notifications: Arc<Notifications>,
-    ) -> Arc<Self> {
+    pub(crate) fn new(store: Arc<dyn Store>, notifications: Arc<Notifications>) -> Arc<Self> {
         Arc::new(Self {
             store,
             notifications,
@@ -85,7 +82,8 @@ impl Unlocks {
         if releases.is_empty() {
             return;
         }
-        let (state, now) = (&mut *self.state.lock(), clock::now());
+        let state = &mut *self.state.lock();
+        let now = clock::now();
         for release in releases {
             state.last_id += 1;
             let id = state.last_id;
@@ -158,7 +156,7 @@ impl Unlocks {
     }
 }
 
-impl State {
+impl UnlocksState {
     fn take_for_caller<'k>(&mut self, keys: impl Iterator<Item = &'k SmolStr>) -> Vec<Unlock> {
         let mut unlocks = Vec::new();
         for key in keys {

@@ -69,12 +69,12 @@ pub(crate) trait OnStall: Send + Sync + 'static {
 
 /// Stands between a future and its task's waker, to see each wake-up and each poll.
 pub(crate) struct PollMonitor<T> {
-    pub(in crate::engine) watched: T,
-    state: Mutex<State>,
+    pub(crate) watched: T,
+    state: Mutex<MonitorState>,
 }
 
 #[derive(Default)]
-struct State {
+struct MonitorState {
     task: Option<Waker>,
     is_polling: bool,
     /// How long the future has been woken and not polled. `None` if it has not been woken.
@@ -110,7 +110,8 @@ impl<T: OnStall> PollMonitor<T> {
 
     fn begin_poll(&self, task: &Waker) {
         let mut state = self.state.lock();
-        (state.is_polling, state.unpolled_ticks) = (true, None);
+        state.is_polling = true;
+        state.unpolled_ticks = None;
         state
             .task
             .get_or_insert_with(|| task.clone())

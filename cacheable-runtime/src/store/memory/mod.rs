@@ -3,7 +3,7 @@
 //! It needs no handovers. Whoever loads after a voided load is in this process too, and its value
 //! reaches the waiters through their flight.
 
-mod state;
+mod tables;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::RwLock;
 use smol_str::SmolStr;
 
-use self::state::State;
+use self::tables::Tables;
 use super::{
     Acquired, Claim, Commit, Committed, ExpectedSize, Extension, IDENTITY_LEN, Life, Listener,
     Mode, Name, Notification, Owner, Pending, Record, Release, ScanStep, Store, Stored, Token,
@@ -26,26 +26,26 @@ use crate::inspection::LockInfo;
 use crate::runtime::clock::{self, FOREVER};
 use crate::runtime::entry_clock;
 
-pub(crate) struct MemoryStore(RwLock<State>);
+pub(crate) struct MemoryStore(RwLock<Tables>);
 
 impl MemoryStore {
     pub(crate) fn new(limit: usize, lease: Duration) -> Self {
-        Self(RwLock::new(State::new(limit, lease)))
+        Self(RwLock::new(Tables::new(limit, lease)))
     }
 
-    fn write(&self) -> impl std::ops::DerefMut<Target = State> {
-        let mut state = self.0.write();
-        state.now = clock::now();
-        state
+    fn write(&self) -> impl std::ops::DerefMut<Target = Tables> {
+        let mut tables = self.0.write();
+        tables.now = clock::now();
+        tables
     }
 
     fn each<I, T: Send + 'static>(
         &self,
         items: &[I],
-        mut run: impl FnMut(&mut State, &I) -> T,
+        mut run: impl FnMut(&mut Tables, &I) -> T,
     ) -> Pending<'static, T> {
-        let mut state = self.write();
-        answer(items.iter().map(|item| run(&mut state, item)))
+        let mut tables = self.write();
+        answer(items.iter().map(|item| run(&mut tables, item)))
     }
 }
 
@@ -64,14 +64,16 @@ impl Store for MemoryStore {
         _: Life,
         _: ExpectedSize,
     ) -> Pending<'a, Option<Record>> {
-        let (state, now) = (self.0.read(), entry_clock::now());
-        answer(names.iter().map(|name| state.record(name, now)))
+        let tables = self.0.read();
+        let now = entry_clock::now();
+        answer(names.iter().map(|name| tables.record(name, now)))
     }
 
     fn heads<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Record>> {
-        let (state, now) = (self.0.read(), entry_clock::now());
+        let tables = self.0.read();
+        let now = entry_clock::now();
         answer(names.iter().map(|name| {
-            let mut record = state.record(name, now)?;
+            let mut record = tables.record(name, now)?;
             if let Name::Entry(_) = name {
                 record.bytes.truncate(IDENTITY_LEN);
             }
@@ -90,30 +92,30 @@ impl Store for MemoryStore {
     }
 
     fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
-        self.each(keys, |state, key| Some(state.seize(key, by)))
+        self.each(keys, |tables, key| Some(tables.seize(key, by)))
     }
 
     fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], _: Owner) -> Pending<'a, Option<Token>> {
-        self.each(tags, |state, tag| Some(state.tag_version(tag)))
+        self.each(tags, |tables, tag| Some(tables.tag_version(tag)))
     }
 
     fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, bool> {
-        self.each(extensions, |state, extension| {
-            state.extend(extension).is_some()
+        self.each(extensions, |tables, extension| {
+            tables.extend(extension).is_some()
         })
     }
 
     fn commit<'a>(&'a self, commits: &'a [Commit], writer: Writer) -> Pending<'a, Committed> {
-        self.each(commits, |state, commit| state.commit(commit, writer))
+        self.each(commits, |tables, commit| tables.commit(commit, writer))
     }
 
     fn release<'a>(&'a self, releases: &'a [Release]) -> Pending<'a, ()> {
-        self.each(releases, State::release)
+        self.each(releases, Tables::release)
     }
 
     fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        self.each(names, |state, name| {
-            state.evict(name);
+        self.each(names, |tables, name| {
+            tables.evict(name);
             true
         })
     }
@@ -122,10 +124,10 @@ impl Store for MemoryStore {
         &'a self,
         key: &'a SmolStr,
     ) -> BoxFuture<'a, Result<(Stored, Option<LockInfo>), Error>> {
-        let mut state = self.write();
-        let record = state.record(&Name::Entry(key.clone()), entry_clock::now());
+        let mut tables = self.write();
+        let record = tables.record(&Name::Entry(key.clone()), entry_clock::now());
         let stored = record.map_or(Stored::Nothing, Stored::Ours);
-        ready(Ok((stored, state.lock_info(key)))).boxed()
+        ready(Ok((stored, tables.lock_info(key)))).boxed()
     }
 
     fn scan<'a>(&'a self, prefix: &'a str) -> BoxStream<'a, Result<ScanStep, Error>> {

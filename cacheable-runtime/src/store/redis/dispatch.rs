@@ -275,7 +275,8 @@ impl Dispatcher {
     ) -> Vec<Group<'a, I>> {
         let next = || {
             let (first, others) = rest.split_first()?;
-            let (slot, mut bytes) = (self.slot(grouping, first.key()), first.bytes(size));
+            let slot = self.slot(grouping, first.key());
+            let mut bytes = first.bytes(size);
             let fits = |item: &&I| {
                 bytes += item.bytes(size);
                 bytes <= CHUNK_BYTES

@@ -35,7 +35,8 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub(super) async fn start(router: &Router, names: &Names, prefix: &str) -> Result<Self, Error> {
-        let (masters, mut total) = (router.masters().await?, 0);
+        let masters = router.masters().await?;
+        let mut total = 0;
         for master in &masters {
             master.ping().await?;
             if master.dialer.is_behind_a_strict_proxy() {
@@ -85,7 +86,8 @@ impl Scanner {
         if cursor == "0" {
             self.left.pop_front();
         }
-        (self.cursor, self.seen) = (cursor, self.seen + STEP);
+        self.cursor = cursor;
+        self.seen = self.seen + STEP;
         let key = |stored: &Vec<u8>| {
             let stored = str::from_utf8(stored).ok()?;
             let key: SmolStr = match (pass, names.parse(stored)) {

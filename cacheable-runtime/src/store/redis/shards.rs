@@ -38,7 +38,7 @@ pub(super) enum Shards {
 pub(super) struct Surveyed {
     node: Arc<Node>,
     names: Arc<Names>,
-    state: RwLock<State>,
+    state: RwLock<SurveyState>,
     /// Whether the server has refused a script, or an `MGET`, for its keys' shards.
     refuses_scripts: AtomicBool,
     refuses_lookups: AtomicBool,
@@ -46,7 +46,7 @@ pub(super) struct Surveyed {
 }
 
 #[derive(Default)]
-struct State {
+struct SurveyState {
     last: Option<Last>,
     running: Option<Shared<BoxFuture<'static, Result<Finding, Error>>>>,
 }
@@ -119,7 +119,7 @@ impl Shards {
 }
 
 impl Surveyed {
-    fn current<'s>(&self, state: &'s State) -> Option<&'s Finding> {
+    fn current<'s>(&self, state: &'s SurveyState) -> Option<&'s Finding> {
         let Last {
             finding,
             is_certain,
@@ -178,7 +178,8 @@ impl Surveyed {
     }
 
     fn start(self: &Arc<Self>) -> BoxFuture<'static, Result<Finding, Error>> {
-        let (this, (done, outcome)) = (self.clone(), oneshot::channel());
+        let this = self.clone();
+        let (done, outcome) = oneshot::channel();
         tasks::spawn(async move {
             let lost = this.node.lost.load(Relaxed);
             let outcome = survey(&this.node, &this.names).await;

@@ -94,7 +94,8 @@ impl Names {
                     .flat_map(|c| r"*?[]\".contains(c).then_some('\\').into_iter().chain([c])),
             )
         };
-        let (prefix, start) = (literal(&self.prefix), literal(start));
+        let prefix = literal(&self.prefix);
+        let start = literal(start);
         [
             format!("{prefix}{{{prefix}{start}*}}:lock"),
             format!("{prefix}{start}*"),

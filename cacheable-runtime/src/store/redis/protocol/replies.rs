@@ -35,7 +35,8 @@ pub(crate) fn acquired(reply: Value) -> Option<Result<Acquired, Error>> {
         ))
     };
     let mut attempt = || {
-        let (token, generation) = (text(&fields.next()?)?, generation(&fields.next()?));
+        let token = text(&fields.next()?)?;
+        let generation = generation(&fields.next()?);
         Some(Attempt {
             fence: Fence { token, generation },
             failures: number(fields.next())?.unsigned_abs(),

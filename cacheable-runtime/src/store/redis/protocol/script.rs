@@ -70,7 +70,8 @@ impl Invocation {
         let life = life
             .map(|life| whole_millis(life).to_string())
             .unwrap_or_default();
-        let (tokens, after) = (awaited.tokens.join(" "), text_of(awaited.after.as_ref()));
+        let tokens = awaited.tokens.join(" ");
+        let after = text_of(awaited.after.as_ref());
         let first = awaited.first.as_deref().unwrap_or_default();
         let [life, tokens, after, first] = [&life, &tokens, &after, first].map(str::as_bytes);
         self.joined(&[life, b",", tokens, b",", after, b",", first, b",", identity])

@@ -73,13 +73,12 @@ struct Heartbeat {
 impl Channel {
     /// `None` if the server closes the connection instead of answering.
     pub(super) async fn open(node: Arc<Node>, names: Arc<Names>) -> Result<Option<Self>, Error> {
-        let (progress, checked) = (Arc::<Progress>::default(), Connections::of(&node));
-        let (
-            Node {
-                dialer, address, ..
-            },
-            login_renewals,
-        ) = (&*node, node.dialer.login_renewals());
+        let progress = Arc::<Progress>::default();
+        let checked = Connections::of(&node);
+        let Node {
+            dialer, address, ..
+        } = &*node;
+        let login_renewals = node.dialer.login_renewals();
         let mut socket = dialer.open_and_call(address, &progress, &[]).await?;
         // If this user cannot publish, its other processes cannot either, and silence means nothing.
         // Without `PING` there would be no heartbeat.
@@ -174,10 +173,8 @@ impl Channel {
             marker: None,
             successor: None,
         };
-        let (mut end, mut marking) = (
-            pin!(end),
-            pin!(Fuse::<BoxFuture<Result<Option<Self>, Error>>>::terminated()),
-        );
+        let mut end = pin!(end);
+        let mut marking = pin!(Fuse::<BoxFuture<Result<Option<Self>, Error>>>::terminated());
         loop {
             tokio::select! {
                 // Frames come last, since a flood of them must not put the heartbeat off.
@@ -263,7 +260,8 @@ impl Channel {
 
     async fn ping(&mut self, heartbeat: &mut Heartbeat) -> Result<(), Error> {
         self.progress.take();
-        (heartbeat.pinged, heartbeat.last_heard) = (Some(clock::now()), clock::now());
+        heartbeat.pinged = Some(clock::now());
+        heartbeat.last_heard = clock::now();
         socket::send(&mut self.socket, &self.node.address, &cmd("PING")).await
     }
 
@@ -297,7 +295,8 @@ impl Channel {
     }
 
     fn may_have_moved(&self) -> bool {
-        let (then, now) = (&self.checked, Connections::of(&self.node));
+        let then = &self.checked;
+        let now = Connections::of(&self.node);
         now.lost != then.lost || now.opened != then.opened && now.at - then.at > MARKER_GAP
     }
 
@@ -307,7 +306,8 @@ impl Channel {
         heartbeat: &mut Heartbeat,
     ) -> impl Future<Output = Result<Option<Self>, Error>> + use<> {
         let line = marker();
-        let (node, commands) = (self.node.clone(), [publish(&self.names, &line)]);
+        let node = self.node.clone();
+        let commands = [publish(&self.names, &line)];
         heartbeat.marker = Some((line, Connections::of(&node)));
         let successor = self
             .has_old_login()

@@ -41,7 +41,8 @@ impl Subscription {
     pub(super) async fn run(self) {
         let mut interest = self.listener.interest();
         // The socket is kept between subscriptions, or a hot key's expiry would have a whole fleet connect at once.
-        let (mut idle, mut last_error) = (None, None::<Error>);
+        let mut idle = None;
+        let mut last_error = None::<Error>;
         while self.wait_for_interest(&mut interest).await {
             let was_refused = last_error.as_ref().is_some_and(is_refusal);
             let subscribed = self.subscribe(idle.take(), last_error.is_some()).await;

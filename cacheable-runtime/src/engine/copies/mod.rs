@@ -1,0 +1,313 @@
+//! Copies of values in this process.
+//!
+//! A copy must not outlast an eviction, even one that overtakes the reply that it is made from:
+//!
+//! 1. A reader sends a lookup, and Redis answers with the old value.
+//! 2. An eviction runs, and its notification arrives. There is no copy to drop yet.
+//! 3. The reply arrives.
+//!
+//! So a reader notes a [`Stamp`] before it sends, and a `copy` is kept and served only while none of its
+//! names is among the `changes` since then.
+//!
+//! Copies serve three options: `local` keeps them beside the store, `local_only` in place of it, and
+//! `outage` while it is down.
+
+mod changes;
+mod copy;
+pub(super) mod local_only;
+pub(super) mod outage;
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicI64, AtomicU64};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use parking_lot::RwLock;
+use quick_cache::unsync::Cache;
+use quick_cache::{Lifecycle, Weighter};
+use smol_str::SmolStr;
+
+use self::changes::{Changes, NameHash};
+use self::copy::Nanos;
+pub(crate) use self::copy::{CopyValue, LocalCopy};
+use crate::entry::{AnyValue, Entry};
+use crate::key::Key;
+use crate::runtime::entry_clock::{self, Instant};
+use crate::runtime::{Hasher, clock, tasks};
+use crate::store::Name;
+
+/// Each shard gets an equal part of the limit, and no copy can be larger than that.
+const SHARDS: usize = 16;
+
+/// A moment just before a lookup or a load.
+#[derive(Clone, Copy)]
+pub(crate) struct Stamp {
+    /// How many changes there had been.
+    changes: u64,
+}
+
+/// Allows a copy to be made of one entry, unless that has changed since.
+#[derive(Clone, Copy)]
+pub(crate) struct CopyPermit {
+    changes: u64,
+    fresh_until: Instant,
+}
+
+impl Stamp {
+    pub(crate) fn permit(self, fresh_until: Instant) -> CopyPermit {
+        CopyPermit {
+            changes: self.changes,
+            fresh_until,
+        }
+    }
+}
+
+pub(crate) struct Copies {
+    limit: usize,
+    /// Made at first use: most caches never keep a copy.
+    shards: OnceLock<Shards>,
+    /// Until when the heartbeat vouches for the subscription.
+    trusted: AtomicI64,
+    created: Instant,
+}
+
+struct Shards {
+    shards: Box<[RwLock<Shard>; SHARDS]>,
+    hasher: Hasher,
+    changes: Changes,
+}
+
+#[repr(align(128))]
+struct Shard {
+    copies: Cache<SmolStr, LocalCopy, BySize, Hasher, CollectEvicted>,
+    /// Removed on the library's thread, which runs no `Drop` of the user's. The next caller that adds
+    /// a copy drops them, so they stay within the limit.
+    removed: Vec<LocalCopy>,
+}
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<SmolStr, LocalCopy> for BySize {
+    fn weight(&self, _: &SmolStr, copy: &LocalCopy) -> u64 {
+        copy.weight.into()
+    }
+}
+
+/// Hands the copies that make room for a new one to its caller, to be dropped outside the lock.
+#[derive(Clone)]
+struct CollectEvicted;
+
+impl Lifecycle<SmolStr, LocalCopy> for CollectEvicted {
+    type RequestState = Vec<LocalCopy>;
+
+    fn on_evict(&self, evicted: &mut Vec<LocalCopy>, _: SmolStr, copy: LocalCopy) {
+        evicted.push(copy);
+    }
+}
+
+impl Copies {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            shards: OnceLock::new(),
+            trusted: Nanos::MIN.into(),
+            created: entry_clock::now(),
+        }
+    }
+
+    /// Taken before a lookup or a load whose result may become a copy.
+    pub(crate) fn stamp(&self) -> Stamp {
+        let shards = self.shards.get_or_init(|| Shards::new(self.limit));
+        Stamp {
+            changes: shards.changes.count(),
+        }
+    }
+
+    /// The value of the key's copy, if that is fresh, is younger than `max_age` and `suits`.
+    #[inline]
+    pub(crate) fn fresh(
+        &self,
+        key: &Key,
+        max_age: Duration,
+        suits: impl FnOnce(&LocalCopy) -> bool,
+    ) -> Option<CopyValue> {
+        self.read(key.text(), |copy, now| {
+            let is_young =
+                now < copy.fresh_until && i128::from(now - copy.made) < max_age.as_nanos() as i128;
+            (is_young && suits(copy)).then(|| copy.value.clone())
+        })
+    }
+
+    /// Calls `read` with the key's copy, however old, and with the time. That runs under a lock.
+    #[inline]
+    fn read<T>(&self, key: &str, read: impl FnOnce(&LocalCopy, Nanos) -> Option<T>) -> Option<T> {
+        let shards = self.shards.get()?;
+        let now = self.nanos(entry_clock::now());
+        let shard = shards.of(key).read();
+        let copy = shard.copies.get(key)?;
+        self.is_current(shards, copy, now)
+            .then(|| read(copy, now))?
+    }
+
+    /// Keeps an entry as it is. The footprint of a value that it holds is a guess, and never rules it out.
+    fn keep_entry(&self, key: &Key, entry: &Entry, permit: CopyPermit) -> bool {
+        let most = if entry.is_held() {
+            self.limit / SHARDS / 2
+        } else {
+            usize::MAX
+        };
+        self.keep(
+            key,
+            entry,
+            permit,
+            Arc::new(entry.clone()),
+            entry.footprint().min(most),
+        )
+    }
+
+    /// Keeps `value`, which takes about `footprint` bytes and was made from `entry`. Returns whether
+    /// the permit was still valid.
+    pub(crate) fn keep(
+        &self,
+        key: &Key,
+        entry: &Entry,
+        permit: CopyPermit,
+        value: Arc<AnyValue>,
+        footprint: usize,
+    ) -> bool {
+        let Some(shards) = self.shards.get() else {
+            return false;
+        };
+        let mut copy = LocalCopy::new(key, entry, value, footprint);
+        copy.checked = permit.changes.into();
+        copy.made = self.nanos(entry_clock::now());
+        copy.fresh_until = self.nanos(permit.fresh_until);
+        let own_name = [NameHash::of_key(key.text())];
+        // Under the lock, a change of the key has either been noted or is yet to remove the copy. So a hit
+        // need check only the tags and parts.
+        let mut shard = shards.of(key.text()).write();
+        let mut unwanted = std::mem::take(&mut shard.removed);
+        let is_valid = copy.made < copy.fresh_until
+            && shards
+                .changes
+                .spare(&own_name, &AtomicU64::new(permit.changes))
+            && self.is_current(shards, &copy, copy.made);
+        if is_valid {
+            shard
+                .copies
+                .insert_with_lifecycle(key.text().clone(), copy, &mut unwanted);
+        } else {
+            unwanted.push(copy);
+        }
+        drop(shard);
+        drop(unwanted);
+        is_valid
+    }
+
+    pub(super) fn invalidate(&self, name: &Name) {
+        let Some(shards) = self.shards.get() else {
+            return;
+        };
+        match name {
+            Name::Tag(tag) => shards.changes.note(NameHash::of_tag(tag)),
+            Name::Entry(key) => {
+                shards.changes.note(NameHash::of_key(key));
+                let Shard { copies, removed } = &mut *shards.of(key).write();
+                removed.extend(copies.remove(key).map(|(_, copy)| copy));
+            }
+        }
+    }
+
+    /// Voids every copy, and every lookup under way.
+    pub(crate) fn reset(&self) {
+        if let Some(shards) = self.shards.get() {
+            shards.changes.reset();
+        }
+    }
+
+    /// Resets, and frees the memory at once.
+    pub(crate) fn clear(&self) {
+        self.reset();
+        if let Some(Shards { shards, .. }) = self.shards.get() {
+            let empty = |shard: &RwLock<Shard>| {
+                std::mem::replace(&mut *shard.write(), Shard::new(self.limit))
+            };
+            tasks::drop_elsewhere(Vec::from_iter(shards.iter().map(empty)));
+        }
+    }
+
+    pub(super) fn trust_until(&self, until: std::time::Instant) {
+        self.trusted.store(self.nanos(until.into()), SeqCst);
+    }
+
+    pub(super) fn distrust(&self) {
+        self.trusted.store(Nanos::MIN, SeqCst);
+        self.reset();
+        for shard in self.shards.get().iter().flat_map(|shards| &*shards.shards) {
+            let Shard { copies, removed } = &mut *shard.write();
+            removed.extend(copies.drain().map(|(_, copy)| copy));
+        }
+    }
+
+    #[inline]
+    fn is_current(&self, shards: &Shards, copy: &LocalCopy, now: Nanos) -> bool {
+        let trusted = self.trusted.load(SeqCst);
+        // Heartbeats go by the real clock, which a test's may be ahead of.
+        (now < trusted || self.nanos(clock::now().into()) < trusted)
+            && shards.changes.spare(copy.depends_on(), &copy.checked)
+    }
+
+    #[inline]
+    fn nanos(&self, at: Instant) -> Nanos {
+        match at.checked_duration_since(self.created) {
+            Some(later) => later.as_nanos() as Nanos,
+            None => -((self.created - at).as_nanos() as Nanos),
+        }
+    }
+
+    fn instant(&self, nanos: Nanos) -> Instant {
+        let distance = Duration::from_nanos(nanos.unsigned_abs());
+        if nanos < 0 {
+            self.created - distance
+        } else {
+            self.created + distance
+        }
+    }
+}
+
+/// The last reference to a cache can be one of its own background tasks.
+impl Drop for Copies {
+    fn drop(&mut self) {
+        if let Some(shards) = self.shards.take() {
+            tasks::drop_elsewhere(shards);
+        }
+    }
+}
+
+impl Shard {
+    fn new(limit_of_all: usize) -> Self {
+        let limit = (limit_of_all / SHARDS) as u64;
+        Self {
+            copies: Cache::with(limit, BySize, Hasher::default(), CollectEvicted),
+            removed: Vec::new(),
+        }
+    }
+}
+
+impl Shards {
+    fn new(limit: usize) -> Self {
+        let shard = |_| RwLock::new(Shard::new(limit));
+        Self {
+            shards: Box::new(std::array::from_fn(shard)),
+            hasher: Hasher::default(),
+            changes: Changes::new(),
+        }
+    }
+
+    #[inline]
+    fn of(&self, key: &str) -> &RwLock<Shard> {
+        &self.shards[self.hasher.hash_one(key) as usize % SHARDS]
+    }
+}

@@ -1,0 +1,180 @@
+//! The right to store values under some keys, fenced by their locks' tokens and their tags' versions.
+//!
+//! Those are seen *before* the body starts. Every write deletes or replaces one, so a value that was
+//! read before a write cannot be stored after it.
+//!
+//! A lease comes from a miss, or from `put`. It pins its `tags`, takes each `value` from the body, and ends
+//! in `commit`, after which it can `answer` the waiters. `holdings` is the part of it that the watchdog can reach.
+
+mod answer;
+mod commit;
+pub(super) mod holdings;
+pub(super) mod put;
+mod tags;
+pub(super) mod value;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use self::holdings::{Holdings, Monitor};
+use self::tags::PinnedTags;
+use self::value::{Draft, Loaded};
+use super::copies::{Stamp, local_only};
+use super::flight::running_load::RunningLoad;
+use super::miss::record::{KeyRecord, Lock, Need, Stage};
+use super::{Covered, Engine, LoadPermit, Query};
+use crate::error::ErrorKind;
+use crate::key::Key;
+use crate::list::PerKey;
+use crate::policy::Home;
+use crate::runtime::{clock, entry_clock};
+use crate::stats::{Event, Timing};
+use crate::store::{Ending, Writer};
+
+/// Dropping it unlocks whatever was not committed: after an error, a panic or a cancellation.
+pub(crate) struct Lease {
+    holdings: Holdings,
+    pub(crate) records: PerKey<KeyRecord>,
+    tags: PinnedTags,
+    /// `None` until a reader's body begins. From then on, a key that ends without a value has failed.
+    body: Option<BodyStart>,
+    /// The template that the body is timed under, and its start, while it runs.
+    timer: Option<(&'static str, Instant)>,
+}
+
+/// What a copy of the body's values is checked against, before it is kept.
+#[derive(Clone, Copy)]
+struct BodyStart {
+    /// If the caller keeps local copies.
+    stamp: Option<Stamp>,
+    /// With the time, if the cache has an `outage_ttl`.
+    outage_stamp: Option<(Stamp, entry_clock::Instant)>,
+}
+
+impl Lease {
+    pub(super) fn of_miss(holdings: Holdings, mut records: PerKey<KeyRecord>) -> Self {
+        records.sort_unstable_by_key(|record| record.position);
+        Self {
+            holdings,
+            records,
+            tags: PinnedTags::default(),
+            body: None,
+            timer: None,
+        }
+    }
+
+    /// For a body that is to store nothing, as when it only verifies hits.
+    pub(crate) fn without_keys(engine: &Arc<Engine>) -> Self {
+        Self::of_miss(Holdings::new(engine, Writer::Load), PerKey::new())
+    }
+
+    pub(crate) fn monitor(&self) -> Monitor {
+        self.holdings.monitor()
+    }
+
+    pub(crate) fn permit(&self) -> Option<Arc<LoadPermit>> {
+        self.holdings.permit()
+    }
+
+    /// Returns whether it has the permit that a body of `query` needs, or has just taken one without queueing.
+    pub(crate) fn try_permit(&self, query: &Query, covered: Covered) -> bool {
+        let demand = self.holdings.engine().permits.demand(query, covered);
+        demand.is_none_or(|demand| self.holdings.try_permit(demand))
+    }
+
+    pub(crate) fn stamp(&self) -> Option<Stamp> {
+        self.body?.stamp
+    }
+
+    /// The last thing before a reader's body, which is timed under `key`'s template.
+    pub(crate) async fn begin_body(&mut self, queries: &[Query], key: &Key) {
+        let engine = self.holdings.engine();
+        let query_of = |record: &KeyRecord| &queries[record.position];
+        let keeps_copies = self
+            .records
+            .iter()
+            .any(|record| query_of(record).policy.keeps_copies());
+        let outage_copies = engine.notifications.outage_copies.as_ref();
+        let start = BodyStart {
+            stamp: keeps_copies.then(|| engine.copies().stamp()),
+            outage_stamp: outage_copies.map(|kept| (kept.copies.stamp(), entry_clock::now())),
+        };
+        let storable = self.records.iter().filter(|record| record.fence.is_some());
+        let tags = storable
+            .flat_map(|record| &query_of(record).policy.tags)
+            .collect();
+        self.tags.pin(&self.holdings, tags).await;
+
+        for record in self.records.iter_mut().filter(|record| record.is_loading()) {
+            let key = &queries[record.position].key;
+            engine.report.count(key, Event::Load);
+            tracing::debug!(%key, locked = record.lock != Lock::NotHeld, "loading");
+            record.load.iter_mut().for_each(RunningLoad::begin);
+        }
+        engine.report.count(key, Event::BodyStarted);
+        self.timer = Some((key.template(), clock::now()));
+        self.body = Some(start);
+    }
+
+    /// Takes the value of each key that the body was to load. A key for which `draft` gives none stores nothing.
+    pub(crate) fn end_body(
+        &mut self,
+        queries: &[Query],
+        mut draft: impl FnMut(&mut KeyRecord) -> Option<Draft>,
+    ) {
+        self.end_timer_and_permit();
+        let has_tag_outage = self
+            .tags
+            .failure
+            .as_ref()
+            .is_some_and(|error| error.kind() == ErrorKind::Unavailable);
+        for record in self.records.iter_mut().filter(|record| record.is_loading()) {
+            if let Some(draft) = draft(record) {
+                let loaded = Loaded::new(
+                    self.holdings.engine(),
+                    &queries[record.position],
+                    &draft,
+                    &self.tags,
+                );
+                record.is_in_outage |=
+                    has_tag_outage && !(loaded.has_tag_versions && record.fence.is_some());
+                record.stage = Stage::Loaded(Box::new(loaded));
+            }
+        }
+    }
+
+    /// The next load can start while this one's values are stored.
+    fn end_timer_and_permit(&mut self) {
+        if let Some((template, began)) = self.timer.take() {
+            let counters = &self.holdings.engine().report.counters;
+            counters.add(template, Event::BodyEnded, 1);
+            counters.time(template, Timing::Load, clock::since(began));
+        }
+        self.holdings.set_permit(None);
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.end_timer_and_permit();
+        if self.body.is_none() {
+            return self.holdings.withdraw(&mut self.records);
+        }
+        // After a reload of a stale value has failed, callers are served that value for a while before the next.
+        let engine = self.holdings.engine();
+        let pause = engine.limits.lease / 3;
+        for record in &self.records {
+            if record.need == Need::StaleReload
+                && record.home == Home::Process
+                && record.load.is_some()
+            {
+                local_only::cool_down(engine.copies(), &record.key, pause);
+            }
+        }
+        self.holdings
+            .release(&mut self.records, |record| match record.need {
+                Need::StaleReload => Ending::CoolDown(entry_clock::now(), pause),
+                Need::Value | Need::Replacement => Ending::Failed,
+            });
+    }
+}
