@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cacheable_runtime::{Cache, cacheable, key};
+use cacheable_runtime::{Cache, cache_evict, cacheable, key};
 use test_harness::{
     Answer, Caller, Failed, HOUR, Site, on_each_store, put, read, unreachable_url, write,
     write_by_tag,
@@ -278,4 +278,29 @@ async fn an_error_behind_a_type_parameter_is_not_kept() {
     assert_eq!(*last(outcomes.map(Arc::new)).await, Ok(2));
     // A list of outcomes is a value.
     assert_eq!(last(outcomes.map(|one| vec![one])).await, [Err("503")]);
+}
+
+#[tokio::test]
+async fn a_value_is_kept_however_many_other_keys_and_tags_are_evicted() {
+    #[cacheable(key = "page", ttl = "1h", tags = ["rows"], local = "only", track = true, cache = caller.cache)]
+    async fn page(caller: Caller) -> Found {
+        let part = Caller::new(caller.cache.clone(), caller.table.clone());
+        read(part.on_row(2)).await?;
+        caller.select().await.map(Pattern)
+    }
+    #[cache_evict(key = "other:<id>", tag = "others:<id>", batch(id in ids), cache = cache)]
+    async fn evict_others(cache: &Cache, ids: Vec<u32>) {}
+
+    let site = Site::memory();
+    let cache = site.near().cache;
+    let holder = site.near().park(page).await;
+    evict_others(&cache, (0..100_000).collect()).await;
+    assert_eq!(holder.finish().await, Ok(Pattern(1)));
+    for _ in 0..2 {
+        assert_eq!(page(site.near().must_not_load()).await, Ok(Pattern(1)));
+        evict_others(&cache, (0..100_000).collect()).await;
+    }
+    assert_eq!(page(site.near().must_not_load()).await, Ok(Pattern(1)));
+    write_by_tag(site.near()).await.unwrap();
+    assert_eq!(page(site.near()).await, Ok(Pattern(2)));
 }

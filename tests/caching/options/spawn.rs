@@ -2,7 +2,7 @@
 
 use cacheable_runtime::{cacheable, key};
 use test_harness::{Answer, Caller, Failed, Site, on_each_store, read, write, write_by_tag};
-use test_support::{Gate, eventually};
+use test_support::{Gate, eventually, soon};
 
 use super::stale::{life, outdate};
 
@@ -17,6 +17,7 @@ on_each_store!(
     a_refresh_that_fails_in_the_background_is_not_repeated_at_once,
     the_body_runs_in_the_callers_scope,
     a_body_can_reach_its_own_key,
+    a_call_ends_although_its_runtime_shuts_down,
 );
 
 #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", tags = ["rows"], spawn = true, cache = caller.cache)]
@@ -148,4 +149,38 @@ async fn a_body_can_reach_its_own_key(site: Site) {
     }
     assert_eq!(outer(site.near()).await, Ok(1));
     assert_eq!(site.far().cached().await, Some(1));
+}
+
+/// A runtime that shuts down drops its tasks, and waits for its blocking ones.
+async fn a_call_ends_although_its_runtime_shuts_down(site: Site) {
+    struct OpenOnDrop(Gate);
+    impl Drop for OpenOnDrop {
+        fn drop(&mut self) {
+            self.0.open();
+        }
+    }
+
+    for (row, begins_before) in [(1, true), (2, false)] {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let shutdown = Gate::new();
+        let signal = OpenOnDrop(shutdown.clone());
+        runtime.spawn(async move {
+            let _signal = signal;
+            std::future::pending::<()>().await;
+        });
+        let (handle, gate) = (runtime.handle().clone(), shutdown.clone());
+        let caller = site.near().on_row(row).behind(&shutdown);
+        let call = runtime.spawn_blocking(move || {
+            handle.block_on(async {
+                if !begins_before {
+                    gate.pass().await;
+                }
+                read_spawned(caller).await
+            })
+        });
+        shutdown.reached().await;
+        runtime.shutdown_background();
+
+        assert_eq!(soon("the call ends", call).await.unwrap(), Ok(1));
+    }
 }

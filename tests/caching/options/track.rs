@@ -432,3 +432,24 @@ async fn in_an_outage_a_part_that_another_caller_loaded_counts_as_its_own() {
     write(site.near()).await.unwrap();
     assert_eq!(view(site.near(), 2).await, Ok(2));
 }
+
+/// Until that eviction is delivered, the part is loaded without the cache.
+#[tokio::test]
+async fn a_dropped_writer_of_a_part_is_no_fault_of_the_tracked_function() {
+    #[cacheable(key = "blameless", ttl = "1h", track = true, cache = caller.cache)]
+    async fn blameless(caller: Caller) -> Answer {
+        read(caller).await
+    }
+
+    let (site, net) = Site::proxied();
+    let logs = Logs::capture();
+    assert_eq!(blameless(site.near()).await, Ok(1));
+    let eviction = net.proxy.hold_command("evict");
+    site.near().park(write).await.cancel().await;
+    eviction.reached().await;
+
+    assert_eq!(blameless(site.near()).await, Ok(2));
+    assert_eq!(logs.warnings("blameless").len(), 0);
+    assert_eq!(site.near().cache.stats().errors, 0);
+    eviction.release();
+}

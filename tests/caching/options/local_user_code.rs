@@ -1,12 +1,14 @@
-//! The `Drop` of a local value is the user's code: it may block or panic.
+//! The `Clone` and `Drop` of a local value are the user's code: they may block or panic.
 
+use std::cell::RefCell;
 use std::sync::Mutex;
 use std::thread;
+use std::time::Duration;
 
 use cacheable_runtime::{cacheable, key};
 use serde::{Deserialize, Serialize};
-use test_harness::{Caller, Site, write};
-use test_support::eventually;
+use test_harness::{Caller, Site, read, write};
+use test_support::{Gate, eventually, soon};
 
 use super::local::is_local_hit;
 
@@ -114,4 +116,54 @@ async fn the_copies_of_a_dropped_cache_are_not_dropped_on_the_librarys_thread() 
     })
     .await;
     assert!(!threads_that_dropped(2).contains(&Some("cacheable".to_owned())));
+}
+
+#[tokio::test]
+async fn a_clone_that_blocks_holds_up_no_renewal_and_no_other_caller() {
+    thread_local! {
+        static BLOCKS_AT: RefCell<Option<Gate>> = const { RefCell::new(None) };
+    }
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Slow(u64);
+    impl Clone for Slow {
+        fn clone(&self) -> Self {
+            if let Some(gate) = BLOCKS_AT.take() {
+                thread::spawn(move || futures_executor::block_on(gate.pass()))
+                    .join()
+                    .unwrap();
+            }
+            Self(self.0)
+        }
+    }
+    #[cacheable(key = key!("row:1"), ttl = "1h", local = true, cache = caller.cache)]
+    async fn read_slow(caller: Caller) -> Slow {
+        Slow(caller.select().await.unwrap())
+    }
+
+    let (site, net) = Site::proxied();
+    let site = site.configured(|cache| cache.lease(Duration::from_millis(600)));
+    eventually("a copy is served", async || {
+        is_local_hit(&site.near(), read_slow(site.near())).await
+    })
+    .await;
+    let mut changes = site.near().cache.watch().await.unwrap();
+    let _holder = site.near().on_row(2).park(read).await;
+    let clone = Gate::new();
+    let (caller, gate) = (site.near(), clone.clone());
+    let blocked = thread::spawn(move || {
+        BLOCKS_AT.set(Some(gate));
+        futures_executor::block_on(read_slow(caller))
+    });
+    clone.reached().await;
+
+    write(site.far()).await.unwrap();
+    soon("the library's thread has removed the copy", changes.next()).await;
+    let renewals = net.proxy.count("extend");
+    eventually("renewals go on", async || {
+        net.proxy.count("extend") > renewals + 1
+    })
+    .await;
+    assert_eq!(read_slow(site.near()).await, Slow(2));
+    clone.open();
+    assert_eq!(blocked.join().unwrap(), Slow(1));
 }
