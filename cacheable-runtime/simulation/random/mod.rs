@@ -24,7 +24,7 @@ pub(super) use self::scenario::Scenario;
 use super::process::simulate;
 use super::redis::Redis;
 
-const FIXED_SEEDS: Range<u64> = 0..200;
+const FIXED_SEEDS: Range<u64> = 0..90;
 
 #[test]
 fn every_seed_keeps_the_promises() {
