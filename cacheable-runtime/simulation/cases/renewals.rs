@@ -106,3 +106,28 @@ fn stores_after_a_lease_unpolled(read: impl AsyncFn(Db, u64) -> Answer + Copy + 
         assert_eq!(cached(&redis, 1).await, Some(1));
     });
 }
+
+/// Its first stall comes before the lock is taken, and so has nothing to give up.
+#[test]
+fn a_caller_that_stalls_twice_while_it_asks_for_its_lock_holds_nobody_up() {
+    on_each_seed(async |redis| {
+        let [near, far] = [(); 2].map(|()| patient(&redis, millis(60_000)));
+        // The first script that a process sends waits for a survey of the server, and the call is woken by that.
+        redis.delay_reply("mark", millis(20));
+        let _stalled = near.call(async {
+            let mut call = pin!(read(Db::default(), 1));
+            timeout(millis(10), &mut call).await;
+            sleep(millis(5000)).await;
+            // Long enough to be told that the server lacks the script, and to send it.
+            timeout(millis(10), &mut call).await;
+            std::future::pending::<()>().await;
+        });
+        sleep(millis(4000)).await;
+        redis.delay_reply("acquire", millis(20));
+        sleep(millis(1100)).await;
+        assert_eq!(redis.snapshot().entries().len(), 1);
+
+        let answer = timeout(millis(1000), far.call(read(Db::default(), 1))).await;
+        assert_eq!(answer, Some(Ok(1)));
+    });
+}

@@ -20,11 +20,12 @@ use super::pipeline::{End, Pipeline};
 use super::progress::{Activity, Progress};
 use super::request::{Purpose, Request};
 use crate::error::Error;
+use crate::runtime::tasks::SpawnerId;
 
 /// The task and the pool each have one. Dropping either closes the connection, and fails its requests.
-pub(super) struct Connection(Arc<Shared>);
+pub(super) struct Connection(Arc<SharedConnection>);
 
-struct Shared {
+struct SharedConnection {
     /// `None` once it is closed.
     open: Mutex<Option<Open>>,
     progress: Arc<Progress>,
@@ -42,7 +43,7 @@ impl Connection {
         requests: mpsc::UnboundedReceiver<Request>,
         purpose: Purpose,
     ) -> (Self, Self) {
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(SharedConnection {
             open: Mutex::new(Some(Open {
                 pipeline: Pipeline::new(requests, purpose),
                 task: Waker::noop().clone(),
@@ -54,7 +55,7 @@ impl Connection {
         (Self(shared.clone()), Self(shared))
     }
 
-    pub(super) async fn run(&self, dialer: &Dialer, address: &Address) -> End {
+    async fn run(&self, dialer: &Dialer, address: &Address) -> End {
         // Tokio has no other way to tell that a runtime lacks the IO driver than to panic.
         let mut opening =
             pin!(AssertUnwindSafe(dialer.open(address, &self.0.progress)).catch_unwind());
@@ -135,6 +136,39 @@ impl Drop for Connection {
         let open = self.0.open.lock().take();
         if let Some(open) = open {
             open.task.wake_by_ref();
+        }
+    }
+}
+
+/// The task's end of a connection.
+pub(super) struct ConnectionTask {
+    connection: Connection,
+    dialer: Arc<Dialer>,
+    /// Its runtime, until the connection has ended.
+    runs_on: Option<SpawnerId>,
+}
+
+impl ConnectionTask {
+    pub(super) fn new(connection: Connection, dialer: Arc<Dialer>, runtime: SpawnerId) -> Self {
+        Self {
+            connection,
+            dialer,
+            runs_on: Some(runtime),
+        }
+    }
+
+    pub(super) async fn run(&mut self, address: &Address) -> End {
+        let end = self.connection.run(&self.dialer, address).await;
+        self.runs_on = None;
+        end
+    }
+}
+
+/// A runtime that shuts down drops the task. Callers in `Handle::block_on` go on, and must try again elsewhere.
+impl Drop for ConnectionTask {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runs_on.filter(|_| !self.connection.is_idle()) {
+            self.dialer.runtimes.avoid_for_a_while(runtime);
         }
     }
 }

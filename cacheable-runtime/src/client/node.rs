@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use tokio::task::coop::unconstrained;
 
 use super::address::Address;
+use super::connection::ConnectionTask;
 use super::dialer::Dialer;
 use super::fault::Fault;
 use super::pipeline::End;
@@ -163,7 +164,6 @@ impl Node {
             is_replacement,
         }: Opened,
     ) {
-        let dialer = self.dialer.clone();
         let address = self.address.clone();
         // What becomes of a check is judged by whoever sent it.
         let node = if purpose == Purpose::Check {
@@ -172,8 +172,9 @@ impl Node {
             self.opened.fetch_add(1, Relaxed);
             Arc::downgrade(self)
         };
+        let mut task = ConnectionTask::new(connection, self.dialer.clone(), runtime.id());
         runtime.spawn(async move {
-            match (connection.run(&dialer, &address).await, node.upgrade()) {
+            match (task.run(&address).await, node.upgrade()) {
                 (End::Outage(_), Some(node)) if purpose == Purpose::LargeValues => {
                     node.state
                         .write()
@@ -193,7 +194,7 @@ impl Node {
                 _ => {}
             }
             // Only now do its callers learn of it, so that they find the breaker open.
-            drop(connection);
+            drop(task);
         });
     }
 

@@ -39,7 +39,7 @@ use self::limits::permits::Permits;
 pub(crate) use self::limits::permits::{Covered, LoadPermit};
 use self::lookup::sizes::Sizes;
 pub(crate) use self::lookup::verdict::{Found, Miss, Verdict, Verdicts};
-pub(crate) use self::miss::{KeyRecord, Need, Resolver, Step};
+pub(crate) use self::miss::{KeyRecord, Need, Pause, Resolver};
 pub(crate) use self::query::Query;
 use self::upkeep::evictions::Evictions;
 pub(crate) use self::upkeep::evictions::{EvictionTarget, PendingEvictions};

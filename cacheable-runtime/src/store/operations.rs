@@ -242,7 +242,7 @@ pub(crate) enum Mode {
     /// Takes no lock if another of the same command is busy, and answers [`Acquired::Free`] instead.
     AllOrNone,
     /// Takes no lock at all, and answers [`Acquired::Free`] instead.
-    Look,
+    Peek,
     /// Respects the cool-down after a failed refresh.
     StaleReload,
 }

@@ -182,5 +182,6 @@ async fn a_call_ends_although_its_runtime_shuts_down(site: Site) {
         runtime.shutdown_background();
 
         assert_eq!(soon("the call ends", call).await.unwrap(), Ok(1));
+        assert_eq!(site.far().on_row(row).cached().await, Some(1));
     }
 }

@@ -13,7 +13,7 @@ use crate::call::typed::layout::{Answer, Layout};
 use crate::call::typed::rules::Rules;
 use crate::call::typed::values::{Typed, Values};
 use crate::engine::lookup;
-use crate::engine::{Miss, Resolver, Step, Verdict, Verdicts};
+use crate::engine::{Miss, Pause, Resolver, Verdict, Verdicts};
 use crate::error::Error;
 use crate::list::PerKey;
 use crate::stats::Event;
@@ -81,16 +81,16 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
             call.resolver(misses)
         };
         while let Some(resolver) = &mut resolver {
-            match resolver.step().await {
-                Step::Answers => offer_answers(resolver, call, slots, values),
-                Step::Obstacle(error) => {
+            match resolver.resume().await {
+                Pause::Answers => offer_answers(resolver, call, slots, values),
+                Pause::Obstacle(error) => {
                     if let Some(hooks) = &mut values.rules.hooks
                         && let result @ Some(_) = hooks.fall_back(error)
                     {
                         return result;
                     }
                 }
-                Step::Done => break,
+                Pause::Done => break,
             }
         }
         *load = Load::plan(call, resolver.and_then(Resolver::into_lease), slots, values);

@@ -16,6 +16,9 @@ const STRIPES: usize = 1 << 14;
 /// Half a minute at 8,000 evictions a second, in 2 MiB.
 const LOGGED: u64 = 1 << 18;
 
+/// The most changes of one stripe that are looked at. The log has about 16 of each.
+const MOST_STEPS: usize = 64;
+
 pub(super) struct Changes {
     /// The number of the last change.
     count: AtomicU64,
@@ -34,7 +37,7 @@ pub(super) struct NameHash {
 
 struct Change {
     fingerprint: u32,
-    /// How many changes earlier the last one in its stripe was.
+    /// How many changes earlier the last one in its stripe was, that was of another name.
     gap: u32,
 }
 
@@ -82,40 +85,51 @@ impl Changes {
     /// Whether none of `names` has changed since there had been `checked` changes. That is moved on if the
     /// log had to be read, so that a copy which is in use never falls behind the log.
     #[inline]
-    pub(super) fn spare(&self, names: &[NameHash], checked: &AtomicU64) -> bool {
+    pub(super) fn are_unchanged(&self, names: &[NameHash], checked: &AtomicU64) -> bool {
         let since = checked.load(SeqCst);
         self.last_reset.load(SeqCst) <= since
             && (names
                 .iter()
                 .all(|name| self.stripe(*name).load(SeqCst) <= since)
-                || self.log_spares(names, checked))
+                || self.are_unchanged_by_the_log(names, checked))
     }
 
     #[cold]
-    fn log_spares(&self, names: &[NameHash], checked: &AtomicU64) -> bool {
+    fn are_unchanged_by_the_log(&self, names: &[NameHash], checked: &AtomicU64) -> bool {
         let log = self.log.lock();
         let since = checked.load(SeqCst);
-        let is_spared = |name: &NameHash| {
+        let is_unchanged = |name: &NameHash| {
             let mut number = self.stripe(*name).load(SeqCst);
-            while number > since {
-                let change = &log[place_of(number)];
-                if self.count() - number >= LOGGED || change.fingerprint == name.fingerprint {
-                    return false;
+            for _ in 0..MOST_STEPS {
+                if number <= since {
+                    return true;
                 }
-                number -= u64::from(change.gap);
+                match self.logged(&log, number) {
+                    Some(change) if change.fingerprint != name.fingerprint => {
+                        number -= u64::from(change.gap)
+                    }
+                    _ => break,
+                }
             }
-            true
+            false
         };
-        let are_spared = self.last_reset.load(SeqCst) <= since && names.iter().all(is_spared);
-        if are_spared {
+        let are_unchanged = self.last_reset.load(SeqCst) <= since && names.iter().all(is_unchanged);
+        if are_unchanged {
             checked.store(self.count(), SeqCst);
         }
-        are_spared
+        are_unchanged
     }
 
     fn append(&self, log: &mut Vec<Change>, name: NameHash) {
         let number = self.count() + 1;
-        let previous = self.stripe(name).swap(number, SeqCst);
+        let mut previous = self.stripe(name).swap(number, SeqCst);
+        // So a name that changes all the time is one step for the others in its stripe.
+        if let Some(same) = self
+            .logged(log, previous)
+            .filter(|change| change.fingerprint == name.fingerprint)
+        {
+            previous -= u64::from(same.gap);
+        }
         let change = Change {
             fingerprint: name.fingerprint,
             gap: (number - previous).try_into().unwrap_or(u32::MAX),
@@ -125,6 +139,10 @@ impl Changes {
             None => log.push(change),
         }
         self.count.store(number, SeqCst);
+    }
+
+    fn logged<'l>(&self, log: &'l [Change], number: u64) -> Option<&'l Change> {
+        (number > 0 && self.count() - number < LOGGED).then(|| &log[place_of(number)])
     }
 
     #[inline]
@@ -156,9 +174,9 @@ mod tests {
             .map(name)
             .into_iter()
             .for_each(|name| changes.note(name));
-        let are_spared =
-            [1, 2, 3, 4].map(|fingerprint| changes.spare(&[name(fingerprint)], &AtomicU64::new(1)));
-        assert_eq!(are_spared, [true, false, false, true]);
+        let are_unchanged = [1, 2, 3, 4]
+            .map(|fingerprint| changes.are_unchanged(&[name(fingerprint)], &AtomicU64::new(1)));
+        assert_eq!(are_unchanged, [true, false, false, true]);
     }
 
     #[test]
@@ -167,10 +185,10 @@ mod tests {
         let [in_use, idle] = [0, 0].map(AtomicU64::new);
         for _ in 0..3 {
             (0..LOGGED / 2).for_each(|_| changes.note(name(1)));
-            assert!(changes.spare(&[name(2)], &in_use));
+            assert!(changes.are_unchanged(&[name(2)], &in_use));
         }
-        assert!(!changes.spare(&[name(2)], &idle));
+        assert!(!changes.are_unchanged(&[name(2)], &idle));
         changes.reset();
-        assert!(!changes.spare(&[], &in_use));
+        assert!(!changes.are_unchanged(&[], &in_use));
     }
 }

@@ -192,7 +192,7 @@ impl Copies {
         let is_valid = copy.made < copy.fresh_until
             && shards
                 .changes
-                .spare(&own_name, &AtomicU64::new(permit.changes))
+                .are_unchanged(&own_name, &AtomicU64::new(permit.changes))
             && self.is_current(shards, &copy, copy.made);
         if is_valid {
             shard
@@ -256,7 +256,9 @@ impl Copies {
         let trusted = self.trusted.load(SeqCst);
         // Heartbeats go by the real clock, which a test's may be ahead of.
         (now < trusted || self.nanos(clock::now().into()) < trusted)
-            && shards.changes.spare(copy.depends_on(), &copy.checked)
+            && shards
+                .changes
+                .are_unchanged(copy.depends_on(), &copy.checked)
     }
 
     #[inline]

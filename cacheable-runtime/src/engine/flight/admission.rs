@@ -24,7 +24,7 @@ pub(crate) enum LockState {
     Busy(Holder),
     /// There is no lock to go by, so this process keeps order among its own callers. The store is down or
     /// is not to be used for this key, or its lock is busy with loads that are of no use here.
-    NoLock,
+    Bypassed,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -69,7 +69,7 @@ impl LockState {
     fn attempt(&self) -> Option<&Attempt> {
         match self {
             Self::Held(attempt) | Self::Busy(Holder { attempt, .. }) => Some(attempt),
-            Self::NoLock => None,
+            Self::Bypassed => None,
         }
     }
 }
@@ -95,7 +95,7 @@ impl Admission {
         let has_place = self.take_place(arrived, now);
         match lock {
             LockState::Held(_) => Decision::Load,
-            LockState::NoLock if may_take_over && !self.round.is_failing_here => Decision::Load,
+            LockState::Bypassed if may_take_over && !self.round.is_failing_here => Decision::Load,
             _ if may_take_over || has_place => Decision::LoadBeside,
             _ => Decision::Wait,
         }
@@ -128,7 +128,7 @@ impl Admission {
     pub(crate) fn may_reload_stale(&self, lock: &LockState) -> bool {
         match lock {
             // A full Redis refuses every lock, and must not leave the value stale for that reason.
-            LockState::Held(_) | LockState::NoLock => true,
+            LockState::Held(_) | LockState::Bypassed => true,
             LockState::Busy(holder) => holder.age >= self.takeover_after,
         }
     }
@@ -139,7 +139,7 @@ impl Admission {
         let holder = match lock {
             LockState::Held(_) => self.takeover_after,
             LockState::Busy(holder) => self.takeover_after.saturating_sub(holder.age.max(waited)),
-            LockState::NoLock => Duration::ZERO,
+            LockState::Bypassed => Duration::ZERO,
         };
         holder.max(self.time_to_idle(now))
     }

@@ -38,7 +38,7 @@ struct GroupState {
 }
 
 /// Dropping it wakes a follower to lead.
-pub(crate) struct LeaderPermit {
+pub(crate) struct Lead {
     group: Arc<Group>,
     term: u64,
 }
@@ -62,7 +62,7 @@ impl Group {
 
     /// Takes the lead unless others are waiting for it. Only they may use a round's places, so a
     /// newcomer that led would leave those unused.
-    pub(crate) fn try_lead(self: &Arc<Self>) -> Option<LeaderPermit> {
+    pub(crate) fn try_lead(self: &Arc<Self>) -> Option<Lead> {
         self.lead_if(|state| state.followers == 0)
     }
 
@@ -71,7 +71,7 @@ impl Group {
         self: &Arc<Self>,
         watchdog: &Arc<Watchdog>,
         has_answer: impl Fn() -> bool,
-    ) -> Option<LeaderPermit> {
+    ) -> Option<Lead> {
         let _counted = Follower::count(self, watchdog);
         let mut was_woken = false;
         loop {
@@ -96,10 +96,7 @@ impl Group {
         self.state.lock().is_queued()
     }
 
-    fn lead_if(
-        self: &Arc<Self>,
-        may_lead: impl FnOnce(&GroupState) -> bool,
-    ) -> Option<LeaderPermit> {
+    fn lead_if(self: &Arc<Self>, may_lead: impl FnOnce(&GroupState) -> bool) -> Option<Lead> {
         let mut state = self.state.lock();
         if state.has_leader || !may_lead(&state) {
             return None;
@@ -107,7 +104,7 @@ impl Group {
         state.terms = state.terms + 1;
         state.has_leader = true;
         state.last_progress = clock::now();
-        Some(LeaderPermit {
+        Some(Lead {
             group: self.clone(),
             term: state.terms,
         })
@@ -190,7 +187,7 @@ impl Drop for Follower<'_> {
     }
 }
 
-impl LeaderPermit {
+impl Lead {
     /// Tells the watchdog that this leader is at work. Returns `false` if it has been passed over.
     pub(crate) fn renew(&self) -> bool {
         self.state()
@@ -211,7 +208,7 @@ impl LeaderPermit {
     }
 }
 
-impl Drop for LeaderPermit {
+impl Drop for Lead {
     fn drop(&mut self) {
         if let Some(mut state) = self.state() {
             state.end_term();

@@ -134,7 +134,7 @@ impl Waiter {
                     .get_or_insert_default()
                     .saw(look, &holder.attempt.fence, holder.entry)
             }
-            LockState::NoLock => {}
+            LockState::Bypassed => {}
         }
     }
 

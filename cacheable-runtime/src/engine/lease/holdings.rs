@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smol_str::SmolStr;
 
 use super::tags::EarlyVersions;
-use crate::engine::flight::leader::LeaderPermit;
+use crate::engine::flight::leader::Lead;
 use crate::engine::flight::running_load::{LoadHandle, RunningLoad};
 use crate::engine::limits::acquire_queue::AcquirePermit;
 use crate::engine::limits::load_queue::Demand;
@@ -19,6 +19,7 @@ use crate::engine::miss::record::{KeyRecord, Lock};
 use crate::engine::upkeep::renewals::Renewal;
 use crate::engine::upkeep::watchdog::{OnStall, PollMonitor, Watchdog};
 use crate::engine::{Engine, LoadPermit};
+use crate::error::Error;
 use crate::list::PerKey;
 use crate::store::{
     Acquired, Claim, Ending, ExpectedSize, Fence, Mode, Name, Owner, Release, Replies, Token,
@@ -41,8 +42,12 @@ struct Held {
     owner: Owner,
     /// Of the locks that the call has or is asking for, and of those beside which it loads.
     renewal: Renewal,
+    /// For the watchdog: each key whose lock has been asked for, and each load. It may give up more than is held.
+    asked: PerKey<SmolStr>,
     loads: PerKey<LoadHandle>,
-    leader: Option<LeaderPermit>,
+    /// Whether a command that takes a lock may still be on its way.
+    is_in_doubt: bool,
+    leader: Option<Lead>,
     permit: Option<Arc<LoadPermit>>,
     turn_to_acquire: Option<Box<AcquirePermit>>,
     tag_versions: EarlyVersions,
@@ -56,7 +61,9 @@ impl Holdings {
             held: Mutex::new(Held {
                 owner: Owner::new(writer),
                 renewal: Renewal::new(&engine.renewals),
+                asked: PerKey::new(),
                 loads: PerKey::new(),
+                is_in_doubt: false,
                 leader: None,
                 permit: None,
                 turn_to_acquire: None,
@@ -81,13 +88,13 @@ impl Holdings {
         self.held().owner
     }
 
-    pub(crate) fn set_leader(&self, permit: Option<LeaderPermit>) {
+    pub(crate) fn set_leader(&self, permit: Option<Lead>) {
         self.held().leader = permit;
     }
 
     /// Shows the watchdog that this leader is at work. Returns `false` if the call does not lead.
     pub(crate) fn renew_lead(&self) -> bool {
-        self.held().leader.as_ref().is_some_and(LeaderPermit::renew)
+        self.held().leader.as_ref().is_some_and(Lead::renew)
     }
 
     /// Its permit under `max_loads`, or its request for one.
@@ -162,8 +169,8 @@ impl Holdings {
         if !engine.unlocks.is_empty() {
             Box::pin(engine.unlocks.deliver_for(keys())).await;
         }
-        if mode != Mode::Look {
-            self.renew_while_asking(keys());
+        if mode != Mode::Peek {
+            self.note_asking(keys());
         }
         let acquire = engine.store.acquire(claims, self.owner(), mode, size);
         let replies = if tags.is_empty() {
@@ -175,23 +182,18 @@ impl Holdings {
             replies
         };
         self.end_turn_to_acquire();
-        self.renew_granted(keys().zip(&replies).filter_map(|(key, reply)| match reply {
-            Ok(Acquired::Held(attempt)) => Some((key, &attempt.fence.token)),
+        self.note_replies(keys(), &replies, |reply| match reply {
+            Acquired::Held(attempt) => Some(&attempt.fence.token),
             _ => None,
-        }));
+        });
         replies
     }
 
     /// Takes the locks from whoever holds them. `None` is a foreign key.
     pub(super) async fn seize(&self, keys: &[SmolStr]) -> Replies<Option<Token>> {
-        self.renew_while_asking(keys.iter());
+        self.note_asking(keys.iter());
         let replies = self.engine().store.seize(keys, self.owner()).await;
-        let tokens = replies.iter().map(|reply| reply.as_ref().ok()?.as_ref());
-        self.renew_granted(
-            keys.iter()
-                .zip(tokens)
-                .filter_map(|(key, token)| Some((key, token?))),
-        );
+        self.note_replies(keys.iter(), &replies, Option::as_ref);
         replies
     }
 
@@ -236,21 +238,37 @@ impl Holdings {
         let mut held = self.held();
         held.owner = Owner::new(self.writer());
         held.renewal.clear();
+        held.asked.clear();
         held.loads.clear();
+        held.is_in_doubt = false;
         held.tag_versions = EarlyVersions::default();
     }
 
     /// A lock is renewed from before it is asked for, since the reply may be long in coming.
-    fn renew_while_asking<'k>(&self, keys: impl ExactSizeIterator<Item = &'k SmolStr>) {
+    fn note_asking<'k>(&self, keys: impl ExactSizeIterator<Item = &'k SmolStr> + Clone) {
         let mut held = self.held();
         let start_of_token = held.owner.start_of_tokens();
+        held.asked.extend(keys.clone().cloned());
+        held.is_in_doubt = true;
         held.renewal
             .add_until_confirmed(keys.cloned().map(Name::Entry), &start_of_token);
     }
 
-    fn renew_granted<'k>(&self, granted: impl Iterator<Item = (&'k SmolStr, &'k Token)>) {
-        let granted = granted.map(|(key, token)| (Name::Entry(key.clone()), token.clone()));
-        self.held().renewal.confirm(granted.collect());
+    fn note_replies<'k, T>(
+        &self,
+        keys: impl Iterator<Item = &'k SmolStr>,
+        replies: &Replies<T>,
+        granted_token: fn(&T) -> Option<&Token>,
+    ) {
+        let granted = keys.zip(replies).filter_map(|(key, reply)| {
+            let token = granted_token(reply.as_ref().ok()?)?;
+            Some((Name::Entry(key.clone()), token.clone()))
+        });
+        let mut held = self.held();
+        held.is_in_doubt = replies
+            .iter()
+            .any(|reply| reply.as_ref().is_err_and(Error::is_in_doubt));
+        held.renewal.confirm(granted.collect());
     }
 
     fn held(&self) -> MutexGuard<'_, Held> {
@@ -265,6 +283,7 @@ impl Drop for Holdings {
         held.permit = None;
         held.turn_to_acquire = None;
         held.renewal.clear();
+        held.asked.clear();
         held.loads.clear();
         held.leader = None;
     }
@@ -278,15 +297,15 @@ impl OnStall for SharedHoldings {
     /// The tokens stay in their locks, so the call can still commit if it resumes in time.
     fn on_stall(&self) {
         let mut held = self.held.lock();
-        let (locked, is_asking) = held.renewal.only_while_vacant();
+        held.renewal.only_while_vacant();
         let release = |key| Release {
             key,
             owner: held.owner,
             fence: None,
             ending: Ending::Stalled,
         };
-        let releases = locked.into_iter().map(release).collect();
-        self.engine.unlocks.queue(releases, is_asking);
+        let releases = held.asked.iter().cloned().map(release).collect();
+        self.engine.unlocks.queue(releases, held.is_in_doubt);
         held.leader = None;
         held.turn_to_acquire = None;
         held.permit.iter().for_each(|permit| permit.give_up());

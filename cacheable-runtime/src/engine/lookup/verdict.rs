@@ -217,7 +217,9 @@ pub(crate) fn by_age(
                 .map(|(stamp, until)| stamp.permit(until));
             Verdict::Fresh(found)
         }
-        Some(overdue) if overdue < query.policy.stale => Verdict::Stale(found),
+        Some(overdue) if overdue < query.policy.stale && !found.entry.is_absence() => {
+            Verdict::Stale(found)
+        }
         Some(_) => {
             tracing::debug!(key = %query.key, "miss: the entry is past its `ttl`");
             Verdict::Missed(Miss::of_stale(&found.entry))

@@ -2,10 +2,10 @@
 
 use smol_str::SmolStr;
 
+use super::missed_keys::MissedKey;
 use super::record::{Lock, Need};
-use super::resolver::{Next, Resolver, Wait};
+use super::resolver::{Resolver, Step, Wait};
 use super::share;
-use super::standing::MissedKey;
 use crate::engine::Miss;
 use crate::engine::flight::admission::{Decision, LockState, locks_at_once};
 use crate::engine::flight::moment::Moment;
@@ -15,7 +15,8 @@ use crate::error::Error;
 use crate::list::PerKey;
 use crate::store::{Acquired, Claim, Handover, Holder, Mode, Record};
 
-/// One key of a try, and the moment just before the store was asked about it.
+/// One key of a try. Its `moment` is just before the store was asked, so the reply is newer than any caller
+/// who had arrived by then.
 #[derive(Clone, Copy)]
 pub(super) struct Look {
     pub(super) at: usize,
@@ -36,39 +37,39 @@ struct Findings {
 }
 
 impl Resolver<'_> {
-    pub(super) async fn acquire(&mut self) -> Next {
-        let engine = self.standing.engine;
+    pub(super) async fn acquire(&mut self) -> Step {
+        let engine = self.missed.engine;
 
         // 1. Choose the keys, and how to ask for them.
-        let has_permit = self.standing.try_permit();
-        if has_permit && self.take_free_place() {
-            return Next::Choose;
+        let has_permit = self.missed.try_permit();
+        if has_permit && self.try_load_beside() {
+            return Step::Choose;
         }
         let (mode, keys) = self.keys_to_acquire(has_permit);
 
         // 2. Ask. The time and the subscription are noted first, so that no change from now on is missed.
-        let sent = Sent::now(engine, keys.iter().map(|&at| self.standing.keys[at].query));
+        let sent = Sent::now(engine, keys.iter().map(|&at| self.missed.keys[at].query));
         let epoch = engine.notifications.epoch();
         let findings = self.ask(&keys, mode).await;
 
         // 3. A load in this process may have ended meanwhile, with a value that the store did not get.
-        let has_answer = |(look, _): &(Look, _)| self.standing.keys[look.at].has_answer();
+        let has_answer = |(look, _): &(Look, _)| self.missed.keys[look.at].has_answer();
         if mode != Mode::StaleReload && findings.locks.iter().any(has_answer) {
-            self.standing.withdraw();
-            return Next::Choose;
+            self.missed.withdraw();
+            return Step::Choose;
         }
 
         // 4. Decide for each key whether to load it. One that must be waited for makes the whole call wait.
         let would_load =
-            findings.has_free_lock || !findings.locks.is_empty() || self.standing.loads() > 0;
+            findings.has_free_lock || !findings.locks.is_empty() || self.missed.loads() > 0;
         let next = match self.admit(findings.locks, has_permit) {
             Some((look, lock)) => self.start_waiting(look, &lock, epoch),
             None if would_load && !has_permit => self.start_queueing(),
-            None => Next::Choose,
+            None => Step::Choose,
         };
 
         // 5. Give the values that came to their flights. This call then takes them as any other waiter does.
-        let keys = &mut self.standing.keys;
+        let keys = &mut self.missed.keys;
         if !findings.entries.is_empty() {
             Box::pin(share::entries(engine, keys, &findings.entries, sent)).await;
         }
@@ -77,9 +78,8 @@ impl Resolver<'_> {
         }
         for (Look { at, .. }, _) in findings.entries {
             // Somebody else has just replaced the stale entry, so there is nothing to reload.
-            if mode == Mode::StaleReload && self.standing.keys[at].record.miss.rejected().is_some()
-            {
-                self.standing.keep_stale(at);
+            if mode == Mode::StaleReload && self.missed.keys[at].record.miss.rejected().is_some() {
+                self.missed.keep_stale(at);
             }
         }
         next
@@ -87,46 +87,45 @@ impl Resolver<'_> {
 
     /// While loads keep failing, a flight lets several callers load at once. Each uses the token that
     /// was last seen, rather than ask the store in turn.
-    fn take_free_place(&mut self) -> bool {
-        let MissedKey { record, waiter, .. } = self.standing.awaited();
+    fn try_load_beside(&mut self) -> bool {
+        let MissedKey { record, waiter, .. } = self.missed.awaited();
         let may_take = record.is_open(Need::Value) && !self.loads_beside;
         let Some((load, fence)) = may_take.then(|| waiter.take_place()).flatten() else {
             return false;
         };
         self.loads_beside = true;
-        self.standing
-            .start_loading(self.standing.awaited, load, fence);
+        self.missed.register_load(self.missed.awaited, load, fence);
         true
     }
 
     /// The keys that the call needs come first. Stale ones follow when it has no more to wait for.
     fn keys_to_acquire(&mut self, has_permit: bool) -> (Mode, PerKey<usize>) {
-        let standing = &mut self.standing;
-        let mut needed = PerKey::from_iter(standing.open(Need::Value));
+        let missed = &mut self.missed;
+        let mut needed = PerKey::from_iter(missed.open(Need::Value));
         if needed.is_empty() {
-            let mut stale = PerKey::from_iter(standing.open(Need::StaleReload));
+            let mut stale = PerKey::from_iter(missed.open(Need::StaleReload));
             stale.retain(|&mut at| {
                 // Without a permit it serves the old values rather than queue.
-                let is_tried = has_permit && standing.try_stale_reload(at);
+                let is_tried = has_permit && missed.try_stale_reload(at);
                 if !is_tried {
-                    standing.keep_stale(at);
+                    missed.keep_stale(at);
                 }
                 is_tried
             });
             (Mode::StaleReload, stale)
         } else if !has_permit {
-            (Mode::Look, needed)
+            (Mode::Peek, needed)
         } else if self.loads_beside {
             (Mode::Each, needed)
         } else {
-            needed.truncate(locks_at_once(standing.loads(), self.collisions));
+            needed.truncate(locks_at_once(missed.loads(), self.collisions));
             (Mode::AllOrNone, needed)
         }
     }
 
     /// One round trip, unless none of the keys can use the store.
     async fn ask(&mut self, keys: &[usize], mode: Mode) -> Findings {
-        let engine = self.standing.engine;
+        let engine = self.missed.engine;
         let takes_handovers = !self.loads_beside && mode != Mode::StaleReload;
         let mut findings = Findings::default();
         let mut looks = PerKey::with_capacity(keys.len());
@@ -136,7 +135,7 @@ impl Resolver<'_> {
                 record,
                 query,
                 waiter,
-            } = &mut self.standing.keys[at];
+            } = &mut self.missed.keys[at];
             let look = Look {
                 at,
                 moment: waiter.look(),
@@ -145,10 +144,10 @@ impl Resolver<'_> {
                 .begin_try()
                 .filter(|_| !engine.has_queued_eviction(query))
             else {
-                findings.locks.push((look, LockState::NoLock));
+                findings.locks.push((look, LockState::Bypassed));
                 continue;
             };
-            if mode != Mode::Look {
+            if mode != Mode::Peek {
                 record.lock = Lock::InDoubt;
             }
             looks.push(look);
@@ -160,14 +159,14 @@ impl Resolver<'_> {
                     .unwrap_or_default(),
             });
         }
-        let tags = if mode == Mode::Look {
+        let tags = if mode == Mode::Peek {
             Vec::new()
         } else {
             self.tags_to_read(&looks)
         };
-        let size = engine.sizes.expected(&self.standing.awaited().query.key);
+        let size = engine.sizes.expected(&self.missed.awaited().query.key);
         let replies = self
-            .standing
+            .missed
             .holdings()
             .acquire(&claims, &tags, mode, size)
             .await;
@@ -180,7 +179,7 @@ impl Resolver<'_> {
     /// A load needs its tags' versions, and reading them beside the lock saves it a round trip. A leader
     /// that has waited before would most likely read them in vain.
     fn tags_to_read(&self, looks: &[Look]) -> Vec<SmolStr> {
-        let keys = looks.iter().map(|look| &self.standing.keys[look.at]);
+        let keys = looks.iter().map(|look| &self.missed.keys[look.at]);
         let new =
             keys.filter(|key| !key.query.policy.tags.is_empty() && !key.waiter.has_seen_a_token());
         let mut tags = Vec::from_iter(
@@ -199,8 +198,8 @@ impl Resolver<'_> {
         mode: Mode,
         findings: &mut Findings,
     ) {
-        let engine = self.standing.engine;
-        let key = &mut self.standing.keys[look.at];
+        let engine = self.missed.engine;
+        let key = &mut self.missed.keys[look.at];
         let is_granted = reply
             .as_ref()
             .map(|reply| matches!(reply, Acquired::Held(_)));
@@ -208,17 +207,18 @@ impl Resolver<'_> {
         match reply {
             Ok(Acquired::Held(attempt)) => findings.locks.push((look, LockState::Held(attempt))),
             Ok(Acquired::Busy(holder))
-                if mode != Mode::StaleReload && is_contested(key, &holder) =>
+                if mode != Mode::StaleReload && is_likely_for_another_origin(key, &holder) =>
             {
-                findings.locks.push((look, LockState::NoLock));
+                findings.locks.push((look, LockState::Bypassed));
             }
             Ok(Acquired::Busy(holder)) => findings.locks.push((look, LockState::Busy(holder))),
-            Ok(Acquired::Entry(record)) => findings.entries.push((look, record)),
+            Ok(Acquired::Entry(stored)) => findings.entries.push((look, stored)),
             Ok(Acquired::Handover(handover)) => findings.handovers.push((look, handover)),
             Ok(Acquired::Free) => findings.has_free_lock = true,
+            // The key holds data that this library did not write.
             Ok(Acquired::Foreign) => {
                 engine.report.clash(&key.query.key);
-                findings.locks.push((look, LockState::NoLock));
+                findings.locks.push((look, LockState::Bypassed));
             }
             // The key stays open, and the next try goes on without the store.
             Err(error) => key
@@ -234,16 +234,16 @@ impl Resolver<'_> {
         locks: PerKey<(Look, LockState)>,
         has_permit: bool,
     ) -> Option<(Look, LockState)> {
-        let standing = &mut self.standing;
+        let missed = &mut self.missed;
         let mut busy = Vec::new();
         for (look, lock) in locks {
-            let MissedKey { record, waiter, .. } = &standing.keys[look.at];
+            let MissedKey { record, waiter, .. } = &missed.keys[look.at];
             let fence = lock.fence().cloned();
             waiter.note_lock(look.moment, &lock);
             if record.need == Need::StaleReload {
                 match waiter.may_reload_stale(&lock) {
-                    true => standing.set_loading(look.at, fence),
-                    false => standing.keep_stale(look.at),
+                    true => missed.mark_to_load(look.at, fence),
+                    false => missed.keep_stale(look.at),
                 }
             } else if !has_permit {
                 if !self.loads_beside && waiter.decide_whether_to_wait(&lock) {
@@ -251,39 +251,39 @@ impl Resolver<'_> {
                 }
             } else if let Some((decision, load)) = waiter.admit(&lock) {
                 self.loads_beside |= decision == Decision::LoadBeside;
-                standing.start_loading(look.at, load, fence);
+                missed.register_load(look.at, load, fence);
             } else {
                 busy.push((look, lock));
             }
         }
         if self.loads_beside {
             for (Look { at, .. }, lock) in busy.drain(..) {
-                let load = standing.keys[at].waiter.start_load();
-                standing.start_loading(at, load, lock.fence().cloned());
+                let load = missed.keys[at].waiter.start_load();
+                missed.register_load(at, load, lock.fence().cloned());
             }
         }
         // It stays with the key that it awaits, or else takes the first.
         busy.into_iter()
-            .min_by_key(|(look, _)| (look.at != standing.awaited, look.at))
+            .min_by_key(|(look, _)| (look.at != missed.awaited, look.at))
     }
 
     /// A call that waits holds no lock and no permit, or two calls could wait for each other.
-    fn start_waiting(&mut self, look: Look, lock: &LockState, epoch: Epoch) -> Next {
-        self.collisions += u32::from(self.standing.loads() > 0);
-        self.standing.withdraw();
-        self.standing.give_up_permits();
-        self.standing.await_key(look.at);
-        if !self.standing.try_lead() {
-            return Next::Follow;
+    fn start_waiting(&mut self, look: Look, lock: &LockState, epoch: Epoch) -> Step {
+        self.collisions += u32::from(self.missed.loads() > 0);
+        self.missed.withdraw();
+        self.missed.give_up_permit_and_turn();
+        self.missed.await_key(look.at);
+        if !self.missed.try_lead() {
+            return Step::Follow;
         }
-        let engine = self.standing.engine;
-        let MissedKey { query, waiter, .. } = self.standing.awaited();
+        let engine = self.missed.engine;
+        let MissedKey { query, waiter, .. } = self.missed.awaited();
         self.clock.start(&query.key);
         if matches!(lock, LockState::Busy(_)) {
             self.interest
                 .get_or_insert_with(|| engine.notifications.add_interest());
         }
-        Next::Wait(Wait {
+        Step::Wait(Wait {
             look: look.moment,
             epoch,
             next_look_in: self.clock.next_look_in(waiter, lock),
@@ -294,7 +294,7 @@ impl Resolver<'_> {
 /// Whether the call has waited through a load for callers of another origin, and `holder` may be the
 /// next such. It then loads without the lock, and stores nothing. Otherwise a thousand tenants under one key
 /// would load one after another.
-fn is_contested(key: &MissedKey<'_>, holder: &Holder) -> bool {
+fn is_likely_for_another_origin(key: &MissedKey<'_>, holder: &Holder) -> bool {
     // A load that is voided leaves no entry to tell its origin by.
     key.record.has_met_other_origin
         || key.waiter.has_changed_hands(&holder.attempt.fence.token) && key.waiter.has_other_lanes()

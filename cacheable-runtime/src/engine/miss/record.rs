@@ -154,8 +154,8 @@ impl KeyRecord {
         }
     }
 
-    /// Which entry the next try at the lock is not to bring. `None` if that try is not to ask the store: the
-    /// value is not kept there, or the store has just failed, and the caller is not to spend a second timeout on it.
+    /// Returns the entry that the call has rejected, which the store need not send again. `None` if this try is
+    /// to bypass the store: the value is not kept there, or the store has just failed, and would cost a second timeout.
     pub(super) fn begin_try(&mut self) -> Option<Rejected> {
         if self.home == Home::Process {
             return None;

@@ -1,6 +1,6 @@
 //! Takes a call from its misses to a value for each key, or to a lease under which to load the rest.
 //!
-//! It is a loop over the states of [`Next`]. Every sleep ends back in `Choose`, which looks at what is still
+//! It is a loop over [`Step`]s. Every sleep ends back in `Choose`, which looks at what is still
 //! missing, so no step needs to know why another has ended.
 
 use std::pin::pin;
@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use tokio::task::coop::unconstrained;
 
+use super::missed_keys::{MissedKey, MissedKeys};
 use super::record::{Need, Stage};
-use super::standing::{MissedKey, Standing};
 use super::wait::WaitClock;
 use crate::engine::flight::moment::Moment;
 use crate::engine::lease::put;
@@ -20,8 +20,8 @@ use crate::error::Error;
 use crate::list::PerKey;
 use crate::runtime::clock;
 
-/// What the resolver needs the call to do, since only the call knows the value's type and the user's options.
-pub(crate) enum Step {
+/// Why the resolver has returned to its call, since only the call knows the value's type and the user's options.
+pub(crate) enum Pause {
     /// Call [`Resolver::offer_answers`], and go on.
     Answers,
     /// The `wait` is over, or the store is down. Give up, or go on: to load beside the holders, or in
@@ -32,13 +32,13 @@ pub(crate) enum Step {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Next {
-    /// Picks the next state from what is still missing.
+pub(super) enum Step {
+    /// Picks the next step from what is still missing.
     Choose,
     /// Sleeps until the awaited key has an answer, or it is this call's turn to lead.
     Follow,
     /// Sleeps while this process is asking for too many other locks.
-    AwaitTurn,
+    AwaitTurnToAcquire,
     /// Asks the store for the locks. Without a permit under `max_loads`, it only looks at them.
     Acquire,
     /// Takes the locks from whoever holds them, for `refresh`.
@@ -57,14 +57,14 @@ pub(super) enum Next {
 pub(super) struct Wait {
     /// Just before the lock was last looked at.
     pub(super) look: Moment,
-    /// Of the subscription at that look. If that has changed since, a notification may have been missed.
+    /// The subscription's epoch at that look. If it has changed since, a notification may have been missed.
     pub(super) epoch: Epoch,
     pub(super) next_look_in: Duration,
 }
 
 pub(crate) struct Resolver<'a> {
-    pub(super) standing: Standing<'a>,
-    next: Next,
+    pub(super) missed: MissedKeys<'a>,
+    next: Step,
     pub(super) clock: WaitClock<'a>,
     /// Whether the call waits for nobody, and loads beside whoever holds a lock. That comes from
     /// `lock = false`, from the end of its `wait`, or from being admitted beside one key's holder.
@@ -85,11 +85,11 @@ impl<'a> Resolver<'a> {
         covered: Covered,
     ) -> Self {
         engine.listen();
-        let standing = Standing::join(engine, queries, misses, covered);
-        let query = standing.awaited().query;
+        let missed = MissedKeys::join(engine, queries, misses, covered);
+        let query = missed.awaited().query;
         Self {
-            standing,
-            next: Next::Choose,
+            missed,
+            next: Step::Choose,
             clock: WaitClock::new(engine, query),
             loads_beside: !query.policy.waits(),
             has_told_of_outage: false,
@@ -98,7 +98,7 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    pub(crate) fn step(&mut self) -> impl Future<Output = Step> {
+    pub(crate) fn resume(&mut self) -> impl Future<Output = Pause> {
         // Unconstrained, or this would stay pending under another executor's `block_on`, which never refills tokio's budget.
         unconstrained(self.run())
     }
@@ -110,7 +110,7 @@ impl<'a> Resolver<'a> {
             record,
             query,
             waiter,
-        } in &mut self.standing.keys
+        } in &mut self.missed.keys
         {
             if record.takes_answers()
                 && let Some(found) = waiter.take_answer(query.policy.keeps_copies())
@@ -121,180 +121,185 @@ impl<'a> Resolver<'a> {
                 self.collisions = 0;
             }
         }
-        if matches!(self.standing.awaited().record.stage, Stage::Answered) {
-            self.next = Next::Choose;
+        if matches!(self.missed.awaited().record.stage, Stage::Answered) {
+            self.next = Step::Choose;
         }
     }
 
     /// `None` if the call has nothing to load.
     pub(crate) fn into_lease(mut self) -> Option<Lease> {
-        self.standing.take_lease()
+        self.missed.take_lease()
     }
 
-    async fn run(&mut self) -> Step {
+    async fn run(&mut self) -> Pause {
         loop {
-            if self.standing.keys.iter().any(MissedKey::has_answer) {
-                return Step::Answers;
+            if self.missed.keys.iter().any(MissedKey::has_answer) {
+                return Pause::Answers;
             }
             if let Some(error) = self.take_untold_outage() {
-                return Step::Obstacle(error);
+                return Pause::Obstacle(error);
             }
             // A step in which others may be waiting for this call runs under its monitor, so that the watchdog
             // sees if the call is not polled. The larger steps are boxed, so that the many who only follow stay small.
             self.next = match self.next {
-                Next::Choose => self.choose(),
-                Next::Follow => self.follow().await,
-                Next::AwaitTurn => self.standing.monitor().run(pin!(self.await_turn())).await,
-                Next::Acquire => self.standing.monitor().run(Box::pin(self.acquire())).await,
-                Next::Seize => self.standing.monitor().run(Box::pin(self.seize())).await,
-                Next::Wait(wait) => self.standing.monitor().run(Box::pin(self.wait(wait))).await,
-                Next::Queue(look) => self.standing.monitor().run(pin!(self.queue(look))).await,
-                Next::StopWaiting => self.stop_waiting(),
-                Next::TimedOut => return self.time_out(),
-                Next::Finished => return Step::Done,
+                Step::Choose => self.choose(),
+                Step::Follow => self.follow().await,
+                Step::AwaitTurnToAcquire => {
+                    self.missed
+                        .monitor()
+                        .run(pin!(self.await_turn_to_acquire()))
+                        .await
+                }
+                Step::Acquire => self.missed.monitor().run(Box::pin(self.acquire())).await,
+                Step::Seize => self.missed.monitor().run(Box::pin(self.seize())).await,
+                Step::Wait(wait) => self.missed.monitor().run(Box::pin(self.wait(wait))).await,
+                Step::Queue(look) => self.missed.monitor().run(pin!(self.queue(look))).await,
+                Step::StopWaiting => self.stop_waiting(),
+                Step::TimedOut => return self.time_out(),
+                Step::Finished => return Pause::Done,
             };
         }
     }
 
-    fn choose(&mut self) -> Next {
-        let standing = &mut self.standing;
+    fn choose(&mut self) -> Step {
+        let missed = &mut self.missed;
         // A `refresh` wants nobody's value, so it neither leads nor follows.
-        if standing.awaited().record.is_open(Need::Replacement) {
-            return Next::Seize;
+        if missed.awaited().record.is_open(Need::Replacement) {
+            return Step::Seize;
         }
         // Once every key has a value or is to be loaded, the stale ones get their one try.
-        let Some(first) = standing.open(Need::Value).next() else {
-            return match standing.open(Need::StaleReload).next() {
-                Some(_) => Next::Acquire,
-                None => Next::Finished,
+        let Some(first) = missed.open(Need::Value).next() else {
+            return match missed.open(Need::StaleReload).next() {
+                Some(_) => Step::Acquire,
+                None => Step::Finished,
             };
         };
         // A batch that has some of its locks must not sleep, so it asks for the rest at once.
-        if standing.loads() > 0 {
-            return Next::Acquire;
+        if missed.loads() > 0 {
+            return Step::Acquire;
         }
-        if !standing.awaited().record.is_open(Need::Value) {
-            standing.await_key(first);
+        if !missed.awaited().record.is_open(Need::Value) {
+            missed.await_key(first);
         }
-        if !self.loads_beside && !standing.try_lead() {
-            Next::Follow
-        } else if standing.holdings().permit().is_some() {
+        if !self.loads_beside && !missed.try_lead() {
+            Step::Follow
+        } else if missed.holdings().permit().is_some() {
             // The database would stand idle while a caller with a permit waited for its turn.
-            Next::Acquire
+            Step::Acquire
         } else {
-            Next::AwaitTurn
+            Step::AwaitTurnToAcquire
         }
     }
 
-    async fn follow(&mut self) -> Next {
+    async fn follow(&mut self) -> Step {
         // A follower holds nothing, and its leader has the subscription.
-        self.standing.give_up_permits();
+        self.missed.give_up_permit_and_turn();
         self.interest = None;
-        let group = self.standing.group();
-        let engine = self.standing.engine;
-        let MissedKey { query, waiter, .. } = self.standing.awaited();
+        let group = self.missed.group();
+        let engine = self.missed.engine;
+        let MissedKey { query, waiter, .. } = self.missed.awaited();
         self.clock.start(&query.key);
         let lead = tokio::select! {
             biased;
             lead = group.follow(&engine.watchdog, || waiter.has_answer()) => lead,
-            () = self.clock.over() => return Next::TimedOut,
-            () = self.standing.until_deadlocked() => return Next::StopWaiting,
+            () = self.clock.over() => return Step::TimedOut,
+            () = self.missed.until_deadlocked() => return Step::StopWaiting,
         };
-        for key in &mut self.standing.keys {
+        for key in &mut self.missed.keys {
             key.record.forget_failure();
         }
         if lead.is_some() {
-            self.standing.holdings().set_leader(lead);
+            self.missed.holdings().set_leader(lead);
         }
-        Next::Choose
+        Step::Choose
     }
 
-    async fn await_turn(&mut self) -> Next {
-        let keys = self.standing.open(Need::Value).count();
+    async fn await_turn_to_acquire(&mut self) -> Step {
+        let keys = self.missed.open(Need::Value).count();
         tokio::select! {
             biased;
-            () = self.standing.holdings().turn_to_acquire(keys) => {}
-            // Nobody may be loading the key, so this is no timeout yet.
+            () = self.missed.holdings().turn_to_acquire(keys) => {}
+            // Perhaps nobody is loading the key, so the call asks before it times out.
             () = self.clock.over() => {}
         }
-        Next::Acquire
+        Step::Acquire
     }
 
-    async fn seize(&mut self) -> Next {
-        if !self.standing.try_permit() {
+    async fn seize(&mut self) -> Step {
+        if !self.missed.try_permit() {
             return self.start_queueing();
         }
-        let (holdings, keys) = self.standing.holdings_and_keys();
+        let (holdings, keys) = self.missed.holdings_and_keys();
         let records = keys.iter_mut().map(|key| (key.query, &mut key.record));
         put::seize(holdings, PerKey::from_iter(records)).await;
         // Other callers in this process may share its value, as they would any load's.
-        for at in 0..self.standing.keys.len() {
-            let load = self.standing.keys[at].waiter.start_load();
-            self.standing.start_loading(at, load, None);
+        for at in 0..self.missed.keys.len() {
+            let load = self.missed.keys[at].waiter.start_load();
+            self.missed.register_load(at, load, None);
         }
-        Next::Finished
+        Step::Finished
     }
 
-    async fn wait(&mut self, wait: Wait) -> Next {
-        let engine = self.standing.engine;
-        let MissedKey { query, waiter, .. } = self.standing.awaited();
+    async fn wait(&mut self, wait: Wait) -> Step {
+        let engine = self.missed.engine;
+        let MissedKey { query, waiter, .. } = self.missed.awaited();
         tokio::select! {
             biased;
             () = waiter.changed_since(Some(wait.look)) => {}
             () = engine.notifications.subscription_changed_since(wait.epoch) => {}
             () = self.clock.over() => {}
-            () = self.standing.until_deadlocked() => return Next::StopWaiting,
+            () = self.missed.until_deadlocked() => return Step::StopWaiting,
             // A holder that stays this long is loading, and has not collided with this call.
             () = clock::sleep(wait.next_look_in) => self.collisions = 0,
         }
         self.clock.warn_if_long(&query.key);
         if self.clock.is_over() {
-            Next::TimedOut
+            Step::TimedOut
         } else {
-            Next::Choose
+            Step::Choose
         }
     }
 
     /// A queued call holds no lock, or other processes would wait behind this one's queue.
-    pub(super) fn start_queueing(&mut self) -> Next {
-        self.standing.withdraw();
-        self.standing.enqueue();
+    pub(super) fn start_queueing(&mut self) -> Step {
+        self.missed.withdraw();
+        self.missed.enqueue();
         self.interest = None;
         // A new look, because giving loads back counts as a change of their locks.
-        Next::Queue(self.standing.awaited().waiter.look())
+        Step::Queue(self.missed.awaited().waiter.look())
     }
 
-    async fn queue(&mut self, look: Moment) -> Next {
-        let Some(request) = self.standing.holdings().permit() else {
-            return Next::Choose;
+    async fn queue(&mut self, look: Moment) -> Step {
+        let Some(request) = self.missed.holdings().permit() else {
+            return Step::Choose;
         };
-        let MissedKey { record, waiter, .. } = self.standing.awaited();
+        let MissedKey { record, waiter, .. } = self.missed.awaited();
         // Callers without a leader would all ask the store at each change, so they await only answers.
         let look = Some(look).filter(|_| !self.loads_beside);
         tokio::select! {
             biased;
-            () = request.dequeued() => Next::Choose,
-            () = self.clock.over() => Next::TimedOut,
-            () = waiter.changed_since(look), if record.need != Need::Replacement => Next::Choose,
+            () = request.dequeued() => Step::Choose,
+            () = self.clock.over() => Step::TimedOut,
+            () = waiter.changed_since(look), if record.need != Need::Replacement => Step::Choose,
         }
     }
 
-    fn stop_waiting(&mut self) -> Next {
+    fn stop_waiting(&mut self) -> Step {
         self.loads_beside = true;
-        self.standing.resign();
-        Next::Choose
+        self.missed.resign();
+        Step::Choose
     }
 
-    /// While the key is queued there is no load to run beside, so a call that goes on then waits on.
-    fn time_out(&mut self) -> Step {
-        let is_queued = self.standing.is_queued();
+    /// A call that is queued has no load to run beside, so it stays queued unless `on_timeout` ends it.
+    fn time_out(&mut self) -> Pause {
+        let is_queued = self.missed.is_queued();
         self.next = if is_queued {
-            Next::Choose
+            Step::Choose
         } else {
             self.stop_waiting()
         };
-        let query = self.standing.awaited().query;
-        Step::Obstacle(self.clock.time_out(query, is_queued))
+        let query = self.missed.awaited().query;
+        Pause::Obstacle(self.clock.time_out(query, is_queued))
     }
 
     /// The call is told once, so that `on_unavailable` can answer it.
@@ -302,11 +307,7 @@ impl<'a> Resolver<'a> {
         if self.has_told_of_outage {
             return None;
         }
-        let error = self
-            .standing
-            .keys
-            .iter()
-            .find_map(|key| key.record.outage());
+        let error = self.missed.keys.iter().find_map(|key| key.record.outage());
         self.has_told_of_outage = error.is_some();
         error.cloned()
     }

@@ -1,10 +1,10 @@
-//! Gives the values that came with a reply to a try at a lock to the waiters who may have them.
+//! Gives the values that came with a reply to a try at a lock to the waiters who are allowed them.
 //!
-//! A value is recent enough for a waiter only if it lacks no write that had returned when the waiter
+//! A value is recent enough for a waiter only if it reflects every write that had returned when the waiter
 //! arrived. So each is shared with a [`RecentFor`], which says up to which arrival that holds.
 
 use super::acquire::Look;
-use super::standing::MissedKey;
+use super::missed_keys::MissedKey;
 use crate::engine::flight::moment::RecentFor;
 use crate::engine::lookup::open::open;
 use crate::engine::lookup::verdict::Sent;
@@ -21,13 +21,13 @@ pub(super) async fn entries(
 ) {
     let found = entries
         .iter()
-        .map(|(look, record)| (keys[look.at].query, record.clone()));
+        .map(|(look, stored)| (keys[look.at].query, stored.clone()));
     let verdicts = lookup::examine(engine, found.collect(), Some(sent)).await;
     for ((look, _), verdict) in entries.iter().zip(verdicts) {
         let MissedKey { record, waiter, .. } = &mut keys[look.at];
         match verdict {
             Verdict::Fresh(found) => {
-                // The call asks again only if it cannot decode this entry, and then wants another.
+                // If the call turns out unable to decode this entry, its next try is not to bring it again.
                 record.note_miss(Miss::of(&found.entry));
                 waiter.share(RecentFor::arrivals_before(look.moment), found);
             }

@@ -19,7 +19,7 @@ use crate::stats::{Event, Timing};
 const POLLS: Backoff = Backoff::millis(4, 250);
 
 /// The longest sleep of a leader that no notification may come for.
-const LAST_POLL: Duration = Duration::from_millis(250);
+const LONGEST_POLL: Duration = Duration::from_millis(250);
 
 /// A caller whose `wait` has ended in the queue of `max_loads` checks this often whether its key has left it.
 const QUEUE_CHECK: Duration = Duration::from_secs(1);
@@ -89,10 +89,10 @@ impl<'a> WaitClock<'a> {
             LockState::Busy(holder) => match self.engine.notifications.subscription() {
                 Subscription::Up => holder.lease_left,
                 // It is woken when the subscription has started, unless that takes long.
-                Subscription::Idle => holder.lease_left.min(LAST_POLL),
+                Subscription::Idle => holder.lease_left.min(LONGEST_POLL),
                 Subscription::Down => holder.lease_left.min(POLLS.next(&mut self.polls)),
             },
-            LockState::Held(_) | LockState::NoLock => LAST_POLL,
+            LockState::Held(_) | LockState::Bypassed => LONGEST_POLL,
         };
         let takeover = waiter.time_to_takeover(lock);
         let warning = self.time_to_warning().unwrap_or(Duration::MAX);

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use smol_str::SmolStr;
 
 use crate::list::PerKey;
 use crate::runtime::{Worker, clock, tasks};
@@ -236,21 +235,13 @@ impl Renewal {
 
     /// For a holder that has stalled, and has left its locks vacant. Those that it has not yet heard of
     /// are kept too, or a runtime that is far behind would store none of its loads.
-    /// Returns the keys of its own locks, and whether any is still being asked for.
-    pub(crate) fn only_while_vacant(&self) -> (Vec<SmolStr>, bool) {
-        let mut state = self.renewals.state.lock();
-        let Some(held) = self.id.and_then(|id| state.held.get_mut(&id)) else {
-            return (Vec::new(), false);
-        };
-        let mut own = Vec::new();
-        for renewed in &mut held.names {
-            if std::mem::replace(&mut renewed.condition, Condition::IfVacant)
-                == Condition::UnlessCooling
-            {
-                own.push(renewed.name.text().clone());
+    pub(crate) fn only_while_vacant(&self) {
+        let Some(id) = self.id else { return };
+        if let Some(held) = self.renewals.state.lock().held.get_mut(&id) {
+            for renewed in &mut held.names {
+                renewed.condition = Condition::IfVacant;
             }
         }
-        (own, held.unconfirmed > 0)
     }
 
     pub(crate) fn clear(&mut self) {

@@ -88,7 +88,7 @@ impl Tables {
                 .map(|claim| self.reason_not_to_take(claim, by, mode)),
         );
         let is_busy = |reason: &Option<Acquired>| matches!(reason, Some(Acquired::Busy(_)));
-        let skip = mode == Mode::Look || mode == Mode::AllOrNone && reasons.iter().any(is_busy);
+        let skip = mode == Mode::Peek || mode == Mode::AllOrNone && reasons.iter().any(is_busy);
         let reply = move |(claim, reason): (&Claim, _)| match reason {
             Some(reply) => reply,
             None if skip => Acquired::Free,

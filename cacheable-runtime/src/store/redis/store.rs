@@ -246,7 +246,7 @@ impl Store for RedisStore {
                 .arg(match mode {
                     Mode::AllOrNone if claims.len() > 1 => "all",
                     Mode::Each | Mode::AllOrNone => "each",
-                    Mode::Look => "look",
+                    Mode::Peek => "look",
                     Mode::StaleReload => "refresh",
                 });
             call

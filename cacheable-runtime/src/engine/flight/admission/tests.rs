@@ -110,7 +110,7 @@ fn from_the_second_failure_each_round_is_twice_as_large() {
 fn rounds_grow_without_a_store_too() {
     let mut process = Process::new();
     let rounds = (0..6).map(|_| {
-        let loads = process.admitted(&LockState::NoLock);
+        let loads = process.admitted(&LockState::Bypassed);
         process.fail_all();
         loads
     });

@@ -1,4 +1,4 @@
-//! One call's standing with the keys that it has missed: which it awaits, leads and is to load.
+//! The keys that one call has missed: which of them it awaits, leads and is to load.
 //!
 //! The resolver decides what happens next. This keeps the records and the holdings in step with that.
 
@@ -18,7 +18,7 @@ use crate::policy::Home;
 use crate::store::{Fence, Writer};
 
 /// Dropping it gives up all that the call holds.
-pub(super) struct Standing<'a> {
+pub(super) struct MissedKeys<'a> {
     pub(super) engine: &'a Arc<Engine>,
     /// In the order of their names, so that callers with the same keys await the same one. Throughout this
     /// folder, `at` is an index into these.
@@ -29,6 +29,7 @@ pub(super) struct Standing<'a> {
     group: Option<Arc<Group>>,
     /// Made only when the call first leads or asks, since most followers never do.
     holdings: Option<Holdings>,
+    /// Which limits the bodies around this call have a permit for already.
     covered: Covered,
 }
 
@@ -45,7 +46,7 @@ impl MissedKey<'_> {
     }
 }
 
-impl<'a> Standing<'a> {
+impl<'a> MissedKeys<'a> {
     pub(super) fn join(
         engine: &'a Arc<Engine>,
         queries: &'a [Query],
@@ -54,6 +55,7 @@ impl<'a> Standing<'a> {
     ) -> Self {
         let join = |(position, need, miss): (usize, Need, Miss)| {
             let query = &queries[position];
+            // Callers of different origins cannot share a value, so each origin has a flight of its own.
             let lane = query.policy.origin.lane();
             MissedKey {
                 waiter: engine
@@ -148,10 +150,10 @@ impl<'a> Standing<'a> {
         if self.holdings.as_ref().is_some_and(Holdings::renew_lead) {
             return true;
         }
-        let Some(permit) = self.group().try_lead() else {
+        let Some(lead) = self.group().try_lead() else {
             return false;
         };
-        self.holdings().set_leader(Some(permit));
+        self.holdings().set_leader(Some(lead));
         true
     }
 
@@ -183,13 +185,13 @@ impl<'a> Standing<'a> {
         request.is_some_and(|request| request.is_queued()) || self.group().is_queued()
     }
 
-    /// Ends if the load that the call waits for may itself be waiting for the permit of a body around this call.
+    /// Ends on a possible deadlock: the body that made this call has a permit, which the awaited load may need.
     pub(super) fn until_deadlocked(&self) -> impl Future<Output = ()> {
         let is_under_a_permit = matches!(self.covered, Covered::CacheLimit | Covered::AllLimits);
         boxed_or_pending(is_under_a_permit.then(|| self.engine.permits.until_stuck()))
     }
 
-    pub(super) fn give_up_permits(&self) {
+    pub(super) fn give_up_permit_and_turn(&self) {
         if let Some(holdings) = &self.holdings {
             holdings.set_permit(None);
             holdings.end_turn_to_acquire();
@@ -197,14 +199,14 @@ impl<'a> Standing<'a> {
     }
 
     /// The call is to load this key, and to commit under `fence`.
-    pub(super) fn start_loading(&mut self, at: usize, load: RunningLoad, fence: Option<Fence>) {
+    pub(super) fn register_load(&mut self, at: usize, load: RunningLoad, fence: Option<Fence>) {
         let (holdings, keys) = self.holdings_and_keys();
         holdings.add_load(&mut keys[at].record, load);
-        self.set_loading(at, fence);
+        self.mark_to_load(at, fence);
     }
 
     /// The same for a key whose flight counts the load already.
-    pub(super) fn set_loading(&mut self, at: usize, fence: Option<Fence>) {
+    pub(super) fn mark_to_load(&mut self, at: usize, fence: Option<Fence>) {
         let (holdings, keys) = self.holdings_and_keys();
         keys[at].record.stage = Stage::Loading;
         if let Some(fence) = fence {
@@ -249,7 +251,7 @@ impl<'a> Standing<'a> {
     }
 }
 
-impl Drop for Standing<'_> {
+impl Drop for MissedKeys<'_> {
     fn drop(&mut self) {
         if let Some(holdings) = &self.holdings {
             holdings.withdraw(self.keys.iter_mut().map(|key| &mut key.record));
