@@ -27,6 +27,8 @@ pub(super) struct Names {
     /// Which reader this is.
     pub(super) fact: Fact,
     pub(super) subject: Subject,
+    /// Its module, `impl` or trait.
+    defined_in: &'static str,
     /// The closure's name in the first call, and the `Self` of that.
     first_called_as: &'static str,
     first_self: Option<Fact>,
@@ -46,7 +48,6 @@ impl Function {
         let closure = type_name_of_val(&closure);
         Called {
             names: self.0.get_or_init(|| Names::read(item, closure)),
-            item,
             closure,
         }
     }
@@ -56,7 +57,6 @@ impl Function {
 #[derive(Clone, Copy)]
 pub struct Called {
     pub(super) names: &'static Names,
-    item: &'static str,
     closure: &'static str,
 }
 
@@ -64,30 +64,32 @@ impl Called {
     /// `None` unless the function is in a generic `impl`, or is a trait's default method.
     #[inline]
     pub(super) fn self_type(self) -> Option<Fact> {
-        match std::ptr::eq(self.names.first_called_as, self.closure) {
+        // By their text, since each codegen unit can have a copy of the name.
+        match self.names.first_called_as == self.closure {
             true => self.names.first_self,
-            false => self_type(self.item, self.closure),
+            false => self_type(self.names.defined_in, self.closure),
         }
     }
 }
 
 impl Names {
     fn read(item: &'static str, closure: &'static str) -> Self {
+        let defined_in = parent(defined(item));
         Self {
+            defined_in,
             fact: Fact {
                 question: WHICH_READER,
                 answer: xxh3_64(defined(item).as_bytes()),
             },
             subject: Subject::Reader(defined(item)),
             first_called_as: closure,
-            first_self: self_type(item, closure),
+            first_self: self_type(defined_in, closure),
         }
     }
 }
 
 /// All functions of one `impl` or trait ask the same question, so a batch and a single reader agree.
-fn self_type(item: &str, closure: &str) -> Option<Fact> {
-    let defined_in = parent(defined(item));
+fn self_type(defined_in: &str, closure: &str) -> Option<Fact> {
     let called_on = parent(function(closure));
     (defined_in != called_on).then(|| Fact {
         question: xxh3_64(defined_in.as_bytes()),
@@ -100,8 +102,10 @@ fn defined(item: &str) -> &str {
 }
 
 /// Leaves out the closures after a function's name, and its own generic arguments.
-fn function(path: &str) -> &str {
-    let path = path.trim_end_matches("::{{closure}}");
+fn function(mut path: &str) -> &str {
+    while let Some(outer) = path.strip_suffix("::{{closure}}") {
+        path = outer;
+    }
     let mut depth = 0;
     for (at, c) in path.char_indices().rev() {
         match c {
@@ -115,6 +119,10 @@ fn function(path: &str) -> &str {
     path
 }
 
+/// A hit can come here, and a search for a `char` is far quicker to set up than one for a `&str`.
 fn parent(path: &str) -> &str {
-    path.rsplit_once("::").map_or("", |(parent, _)| parent)
+    let before = path.rsplit_once(':').map(|(before, _)| before);
+    before
+        .and_then(|before| before.strip_suffix(':'))
+        .unwrap_or_default()
 }

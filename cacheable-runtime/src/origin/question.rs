@@ -55,14 +55,15 @@ impl Question {
     pub(super) fn hash_of_type<T: ?Sized>(&self) -> u64 {
         let name = type_name::<T>();
         match *self.first_type.get_or_init(|| (name, hash_of_name(name))) {
-            (first, hash) if std::ptr::eq(first, name) => hash,
+            (first, hash) if first == name => hash,
             _ => hash_of_name(name),
         }
     }
 }
 
 fn hash_of_name(type_name: &str) -> u64 {
-    let referent = type_name.trim_start_matches('&').trim_start_matches("mut ");
+    let referent = type_name.trim_start_matches('&');
+    let referent = referent.strip_prefix("mut ").unwrap_or(referent);
     xxh3_64(referent.as_bytes())
 }
 

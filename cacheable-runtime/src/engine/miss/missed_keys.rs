@@ -22,7 +22,9 @@ pub(super) struct MissedKeys<'a> {
     pub(super) engine: &'a Arc<Engine>,
     /// In the order of their names, so that callers with the same keys await the same one. Throughout this
     /// folder, `at` is an index into these.
-    pub(super) keys: PerKey<MissedKey<'a>>,
+    ///
+    /// Not inline, because every call's future has room for this, and one of over 1 KiB is slow to allocate.
+    pub(super) keys: Vec<MissedKey<'a>>,
     /// The one key that the call waits for.
     pub(super) awaited: usize,
     /// The callers of that key with whom it shares a leader.
@@ -66,7 +68,7 @@ impl<'a> MissedKeys<'a> {
                 query,
             }
         };
-        let mut keys = PerKey::from_iter(misses.into_iter().map(join));
+        let mut keys = Vec::from_iter(misses.into_iter().map(join));
         keys.sort_by_key(|key| key.query.key.text());
         // Two ids can have one key. The second is loaded uncached, or it would wait for the first.
         keys.dedup_by_key(|key| key.query.key.text());
