@@ -1,14 +1,12 @@
 //! Far more at once than usual. The benchmark has the same cases on a real server, with their times.
 
-use std::collections::HashMap;
-
 use futures_util::future::join_all;
 
-use super::{Db, assert_no_fault, millis, on_each_seed, process, read};
+use super::{Db, assert_no_fault, millis, on_each_seed, process, read, read_many};
+use crate::Cache;
 use crate::simulation::executor::sleep;
 use crate::simulation::process::{Process, simulate};
 use crate::simulation::redis::Redis;
-use crate::{Cache, cacheable};
 
 #[test]
 fn a_burst_of_cold_keys_is_stored_and_warm_hits_go_on() {
@@ -39,11 +37,6 @@ fn a_burst_of_cold_keys_is_stored_and_warm_hits_go_on() {
 
 #[test]
 fn a_huge_batch_over_a_slow_link_is_stored() {
-    #[cacheable(key = "row:<id>", ttl = "1h", batch(id in ids))]
-    async fn read_many(ids: Vec<u64>) -> HashMap<u64, u64> {
-        ids.into_iter().map(|id| (id, 1)).collect()
-    }
-
     const IDS: usize = 100_000;
     simulate(0, async {
         let redis = Redis::start();

@@ -3,7 +3,9 @@
 mod bursts;
 mod hot_parts;
 mod renewals;
+mod rules;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -92,6 +94,16 @@ async fn read(db: Db, id: u64) -> Answer {
 #[cacheable(key = key!("row:<id>"), ttl = "1h", tags = ["rows"])]
 async fn read_tagged(db: Db, id: u64) -> Answer {
     db.select().await
+}
+
+#[cacheable(key = key!("row:<id>"), ttl = "1h", lock = false)]
+async fn read_unlocked(db: Db, id: u64) -> Answer {
+    db.select().await
+}
+
+#[cacheable(key = "row:<id>", ttl = "1h", batch(id in ids))]
+async fn read_many(ids: Vec<u64>) -> HashMap<u64, u64> {
+    ids.into_iter().map(|id| (id, 1)).collect()
 }
 
 /// What another process finds in Redis.

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use super::{Answer, Db, cached, millis, on_each_seed, patient, read, read_tagged};
+use super::{Answer, Db, cached, millis, on_each_seed, patient, read, read_tagged, read_unlocked};
 use crate::runtime::clock::timeout;
 use crate::simulation::executor::sleep;
 use crate::{Cache, cacheable, key};
@@ -55,10 +55,6 @@ fn a_load_beside_a_refresh_that_fails_outlasts_the_cool_down() {
     async fn read_stale(db: Db) -> Answer {
         db.select().await
     }
-    #[cacheable(key = key!("row:1"), ttl = "1h", lock = false)]
-    async fn read_unlocked(db: Db) -> Answer {
-        db.select().await
-    }
 
     on_each_seed(async |redis| {
         let [near, far] = [(); 2].map(|()| patient(&redis, millis(3000)));
@@ -69,7 +65,7 @@ fn a_load_beside_a_refresh_that_fails_outlasts_the_cool_down() {
         // A cool-down lasts as long as the time between two rounds, so it must begin just before one.
         let refresh = far.call(read_stale(db.failing().taking(millis(900))));
         sleep(millis(10)).await;
-        let beside = near.call(read_unlocked(db.taking(millis(5000))));
+        let beside = near.call(read_unlocked(db.taking(millis(5000)), 1));
 
         assert_eq!(refresh.await, Ok(1));
         assert_eq!(beside.await, Ok(2));
