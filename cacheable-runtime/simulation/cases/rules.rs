@@ -206,3 +206,19 @@ fn a_local_copy_is_never_built_into_another_entry() {
         assert_eq!(near.call(page(db)).await, Ok(2));
     });
 }
+
+#[test]
+fn a_value_that_stays_in_its_process_does_not_wait_for_a_stored_one() {
+    #[cacheable(key = key!("row:1"), ttl = "1h", local = "only")]
+    async fn read_here(db: Db) -> Answer {
+        db.select().await
+    }
+
+    on_each_seed(async |redis| {
+        let [near] = processes(&redis);
+        let _holder = near.call(read(slow(), 1));
+        sleep(millis(10)).await;
+        let answer = timeout(AT_ONCE, near.call(read_here(Db::default()))).await;
+        assert_eq!(answer, Some(Ok(1)));
+    });
+}

@@ -11,7 +11,7 @@ use crate::engine::Engine;
 use crate::engine::Sighting;
 use crate::engine::Subscription;
 use crate::error::{Cause, Error};
-use crate::origin::Lane;
+use crate::policy::Policy;
 use crate::runtime::clock::{self, sleep};
 use crate::store::{
     Acquired, Awaited, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Fence,
@@ -207,7 +207,7 @@ impl Doctor<'_> {
             self.0
                 .notifications
                 .flights
-                .join(&keys[0], Lane::default(), Sighting::Unknown);
+                .join(&keys[0], &Policy::ttl(LIFE), Sighting::Unknown);
         let message = waiter.changed_since(Some(waiter.look()));
         self.evict(&keys).await?;
         expect(

@@ -132,15 +132,11 @@ impl Origin {
     }
 
     /// The same for callers whose inputs are the same, and who can therefore share a load.
-    pub(crate) fn lane(&self) -> Lane {
+    pub(crate) fn digest_of_inputs(&self) -> u64 {
         let answers = self.inputs.iter().map(|input| input.fact.answer);
-        Lane(answers.fold(0, |lane, answer| lane.rotate_left(7) ^ answer))
+        answers.fold(0, |digest, answer| digest.rotate_left(7) ^ answer)
     }
 }
-
-/// Sets apart the callers of one key who cannot share a load.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) struct Lane(u64);
 
 /// SipHash, because whoever chooses a tenant's name must not be able to match another's hash.
 /// A value whose `Hash` panics is like no other.

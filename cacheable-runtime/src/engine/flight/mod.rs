@@ -1,7 +1,8 @@
 //! The callers in this process that have missed one key, and what they share: the order of their
 //! arrivals, the decision who loads, and the value.
 //!
-//! Callers that differ in a recorded input, such as a tenant, cannot share a value. Each *lane* of them has
+//! Callers that differ in a recorded input, such as a tenant, cannot share a value. Nor can a function
+//! of `local = "only"` and one whose values are stored. Each *lane* of callers has
 //! a flight of its own, and the flights of one key meet only in the store, as two processes do.
 //!
 //! Each caller is a `waiter`, and each body a `running_load`. One waiter is the `leader`, and `admission`
@@ -29,8 +30,15 @@ use self::moment::{Moment, RecentFor, Sighting, Timeline};
 use self::seen_tokens::SeenTokens;
 use self::waiter::Waiter;
 use super::lookup::verdict::Found;
-use crate::origin::Lane;
+use crate::policy::{Home, Policy};
 use crate::table::{HashMap, trim};
+
+/// Sets apart the callers of one key who cannot share a load.
+#[derive(Clone, Copy, PartialEq)]
+struct Lane {
+    inputs: u64,
+    home: Home,
+}
 
 /// Nearly every key has one lane.
 type Table = Mutex<HashMap<SmolStr, SmallVec<[(Lane, Weak<Flight>); 1]>>>;
@@ -79,7 +87,11 @@ impl Flights {
         }
     }
 
-    pub(crate) fn join(&self, key: &SmolStr, lane: Lane, sighting: Sighting) -> Waiter {
+    pub(crate) fn join(&self, key: &SmolStr, policy: &Policy, sighting: Sighting) -> Waiter {
+        let lane = Lane {
+            inputs: policy.origin.digest_of_inputs(),
+            home: policy.home,
+        };
         let flight = {
             let mut table = self.table.lock();
             let lanes = table.entry(key.clone()).or_default();

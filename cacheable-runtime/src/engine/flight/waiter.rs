@@ -11,6 +11,7 @@ use super::seen_tokens::{Recipients, SeenTokens};
 use super::{Answer, Flight, FlightState};
 use crate::engine::Found;
 use crate::engine::limits::load_queue::Demand;
+use crate::policy::Home;
 use crate::runtime::clock;
 use crate::store::{Awaited, Fence, Handover, Token};
 
@@ -36,11 +37,14 @@ impl Waiter {
         self.flight.state.lock()
     }
 
+    /// Whether callers of another origin in this process want the same lock.
     pub(crate) fn has_other_lanes(&self) -> bool {
         let table = self.flight.table.lock();
-        table
-            .get(&self.flight.key)
-            .is_some_and(|lanes| lanes.len() > 1)
+        let lanes = table.get(&self.flight.key).into_iter().flatten();
+        lanes
+            .filter(|(lane, _)| lane.home == Home::Store)
+            .nth(1)
+            .is_some()
     }
 
     pub(crate) fn has_answer(&self) -> bool {

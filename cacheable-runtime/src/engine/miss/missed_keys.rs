@@ -57,13 +57,12 @@ impl<'a> MissedKeys<'a> {
     ) -> Self {
         let join = |(position, need, miss): (usize, Need, Miss)| {
             let query = &queries[position];
-            // Callers of different origins cannot share a value, so each origin has a flight of its own.
-            let lane = query.policy.origin.lane();
             MissedKey {
-                waiter: engine
-                    .notifications
-                    .flights
-                    .join(query.key.text(), lane, miss.sighting()),
+                waiter: engine.notifications.flights.join(
+                    query.key.text(),
+                    &query.policy,
+                    miss.sighting(),
+                ),
                 record: KeyRecord::new(position, query, need, miss),
                 query,
             }
