@@ -222,3 +222,28 @@ fn a_value_that_stays_in_its_process_does_not_wait_for_a_stored_one() {
         assert_eq!(answer, Some(Ok(1)));
     });
 }
+
+#[test]
+fn a_load_from_before_a_failover_does_not_pass_for_one_after_it() {
+    on_each_seed(async |redis| {
+        let [early, holder, waiter] = processes(&redis);
+        let db = Db::default();
+        let count_handovers = |count: &[u8]| {
+            let header = [b"\xC1CBLseries ", count, b" - 0 "].concat();
+            redis.run(&[b"SET", b"{row:1}:{handover}:lock", &header, b"PX", b"9000"]);
+        };
+        count_handovers(b"10");
+        let replica = redis.snapshot();
+        count_handovers(b"50");
+        let old = early.call(read(db.taking(millis(300)), 1));
+        sleep(millis(10)).await;
+        redis.fail_over(replica, Duration::ZERO);
+        sleep(millis(10)).await;
+        write(&holder, &db).await;
+        let _new = holder.call(read(db.taking(millis(1000)), 1));
+        sleep(millis(10)).await;
+
+        assert_eq!(waiter.call(read(db.failing(), 1)).await, Ok(2));
+        assert_eq!(old.await, Ok(1));
+    });
+}

@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 use super::address::Address;
 use super::dialer::Dialer;
 use super::liveness::{Observation, Overdue, Phase};
+use super::moves::Moves;
 use super::pipeline::{End, Pipeline};
 use super::progress::{Activity, Progress};
 use super::request::{Purpose, Request};
@@ -29,6 +30,7 @@ struct SharedConnection {
     /// `None` once it is closed.
     open: Mutex<Option<Open>>,
     progress: Arc<Progress>,
+    moves: Moves,
 }
 
 struct Open {
@@ -42,6 +44,7 @@ impl Connection {
     pub(super) fn pair(
         requests: mpsc::UnboundedReceiver<Request>,
         purpose: Purpose,
+        moves: Moves,
     ) -> (Self, Self) {
         let shared = Arc::new(SharedConnection {
             open: Mutex::new(Some(Open {
@@ -51,6 +54,7 @@ impl Connection {
                 phase: Phase::Connecting,
             })),
             progress: Arc::default(),
+            moves,
         });
         (Self(shared.clone()), Self(shared))
     }
@@ -133,6 +137,7 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
+        self.0.moves.add();
         let open = self.0.open.lock().take();
         if let Some(open) = open {
             open.task.wake_by_ref();

@@ -10,6 +10,7 @@ use super::address::{Address, Login};
 use super::fault::Fault;
 use super::frames::Frames;
 use super::liveness::{Health, Liveness, Observation, Phase, Timeouts};
+use super::moves::Moves;
 use super::progress::{Observed, Progress};
 use super::provider::Provider;
 use super::runtimes::Runtimes;
@@ -46,6 +47,7 @@ pub(crate) struct Dialer {
     pub(crate) name: &'static str,
     pub(crate) naming: Arc<OnceLock<NameRefusal>>,
     pub(crate) timeouts: Timeouts,
+    pub(crate) moves: Moves,
     pub(crate) runtimes: Arc<Runtimes>,
     /// Succeeds only on a server that can do our work.
     pub(crate) probe: Cmd,

@@ -16,6 +16,7 @@ mod fold;
 mod frames;
 pub(crate) mod liveness;
 pub(crate) mod lookup;
+pub(crate) mod moves;
 pub(crate) mod node;
 mod pipeline;
 mod pool;

@@ -140,7 +140,7 @@ impl Node {
             pool.retire(Duration::ZERO);
         }
         let unsent = pool.send(runtime.id(), purpose, request);
-        let opened = unsent.map(|request| pool.open(runtime, purpose, Some(request)));
+        let opened = unsent.map(|request| pool.open(runtime, purpose, Some(request), &self.dialer));
         state
             .watcher
             .start(|| watch_until_idle(Arc::downgrade(self)));

@@ -86,6 +86,7 @@ impl Pool {
         runtime: Spawner,
         purpose: Purpose,
         request: Option<Request>,
+        dialer: &Dialer,
     ) -> Opened {
         self.members.retain(|member| !member.connection.is_closed());
         let purpose = self.actual(purpose);
@@ -94,7 +95,7 @@ impl Pool {
         request
             .into_iter()
             .for_each(|request| _ = sender.send(request));
-        let (connection, for_task) = Connection::pair(receiver, purpose);
+        let (connection, for_task) = Connection::pair(receiver, purpose, dialer.moves.clone());
         self.members.push(Member {
             runtime: runtime.clone(),
             purpose,
@@ -195,7 +196,7 @@ impl Pool {
         for (runtime, purpose) in outdated {
             findings
                 .replacements
-                .push(self.open(runtime, purpose, None));
+                .push(self.open(runtime, purpose, None, dialer));
         }
         findings
     }

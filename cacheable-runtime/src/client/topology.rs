@@ -222,10 +222,14 @@ impl Topology {
             candidates.extend(newcomers);
         }
         *self.candidates.lock() = candidates;
-        let before = self.routes.send_replace(Some(Ok(routes)));
         let were_known =
-            |before: Routes| masters.iter().all(|node| contains(&before.masters(), node));
-        if before.is_some_and(|before| !before.is_ok_and(were_known)) {
+            |before: &Routes| masters.iter().all(|node| contains(&before.masters(), node));
+        let has_moved = matches!(&*self.routes.borrow(), Some(before) if !before.as_ref().is_ok_and(were_known));
+        if has_moved {
+            self.dialer.moves.add();
+        }
+        self.routes.send_replace(Some(Ok(routes)));
+        if has_moved {
             let masters = Vec::from_iter(masters.iter().map(|node| node.address.to_string()));
             self.dialer.recovered();
             tracing::info!(?masters, "following Redis to its new master");
@@ -263,6 +267,7 @@ impl Topology {
             };
             let asked = match redirect.clone() {
                 Redirect::Moved(address) => {
+                    self.dialer.moves.add();
                     self.request_refresh();
                     owner = self.node(address);
                     None

@@ -272,6 +272,8 @@ pub(crate) struct Fence {
     pub(crate) token: Token,
     /// `None` while nobody has asked for handovers.
     pub(crate) generation: Option<Generation>,
+    /// How often the store might have moved to another server, when this was asked for.
+    pub(crate) moves: u32,
 }
 
 impl From<Token> for Fence {
@@ -279,6 +281,7 @@ impl From<Token> for Fence {
         Self {
             token,
             generation: None,
+            moves: 0,
         }
     }
 }

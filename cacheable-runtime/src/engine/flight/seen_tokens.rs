@@ -149,8 +149,8 @@ mod tests {
 
         fn look(&mut self, token: &str, count: u64, entry: Option<&str>) {
             let fence = Fence {
-                token: token.into(),
                 generation: Some(generation("series", count)),
+                ..Token::from(token).into()
             };
             self.seen_tokens
                 .saw(self.timeline.next(), &fence, entry.map(identity));

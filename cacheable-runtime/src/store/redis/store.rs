@@ -21,6 +21,7 @@ use super::subscription::Subscription;
 use crate::client::dialer::{Dialer, Logins, OnRecovery};
 use crate::client::fault::Fault;
 use crate::client::liveness::Timeouts;
+use crate::client::moves::Moves;
 use crate::client::provider::{CredentialsFn, Provider};
 use crate::client::refusals::Refusals;
 use crate::client::request::Class;
@@ -30,6 +31,7 @@ use crate::client::url::RedisUrl;
 use crate::error::{Error, ErrorKind};
 use crate::inspection::LockInfo;
 use crate::runtime::tasks::Task;
+use crate::store::Holder;
 use crate::store::Notification;
 use crate::store::owner::CLIENT_NAME;
 use crate::store::{
@@ -48,6 +50,7 @@ pub(crate) struct RedisStore {
     names: Arc<Names>,
     lease: Duration,
     on_recovery: OnRecovery,
+    moves: Moves,
     subscription: OnceLock<Task>,
 }
 
@@ -69,6 +72,7 @@ impl RedisStore {
             naming: Arc::default(),
             database: url.database,
             timeouts,
+            moves: Moves::default(),
             runtimes: Arc::default(),
             // A write that changes nothing, and that a replica refuses.
             probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
@@ -80,6 +84,7 @@ impl RedisStore {
         #[cfg(feature = "cluster")]
         let is_cluster = matches!(url.servers, crate::client::url::Servers::Cluster(_));
         let on_recovery = dialer.on_recovery.clone();
+        let moves = dialer.moves.clone();
         let router = Router::new(url.servers, dialer);
         let shards = match &router {
             Router::Single(node) => Shards::behind(node.clone(), names.clone()),
@@ -90,6 +95,7 @@ impl RedisStore {
         };
         Ok(Self {
             on_recovery,
+            moves,
             dispatcher: Dispatcher {
                 shards,
                 router: Arc::new(router),
@@ -254,14 +260,21 @@ impl Store for RedisStore {
         let add = move |call: &mut Invocation, claim: &Claim| {
             self.keys_of_a_load(call, &claim.key).owner(by).claim(claim);
         };
-        self.dispatcher.eval(
-            claims,
-            Eval {
-                size,
-                class: Class::Acquire,
-                ..Eval::new(start, add, replies::acquired)
-            },
-        )
+        let eval = Eval {
+            size,
+            class: Class::Acquire,
+            ..Eval::new(start, add, replies::acquired)
+        };
+        let moves = self.moves.count();
+        let date = move |mut replies: Replies<Acquired>| {
+            for reply in replies.iter_mut().flatten() {
+                if let Acquired::Held(attempt) | Acquired::Busy(Holder { attempt, .. }) = reply {
+                    attempt.fence.moves = moves;
+                }
+            }
+            replies
+        };
+        self.dispatcher.eval(claims, eval).map(date).boxed()
     }
 
     fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
@@ -310,8 +323,14 @@ impl Store for RedisStore {
             call
         };
         let add = |call: &mut Invocation, commit: &Commit| {
+            // A replica that has been promoted may have counted fewer handovers, so that this load would pass for a later one.
+            let fence = &commit.fence;
+            let generation = fence
+                .generation
+                .as_ref()
+                .filter(|_| fence.moves == self.moves.count());
             self.keys_of_a_load(call, &commit.key)
-                .fence(Some(&commit.fence))
+                .fence(&fence.token, generation)
                 .arg(&*commit.bytes)
                 .millis(commit.life)
                 .millis(
@@ -348,9 +367,13 @@ impl Store for RedisStore {
                 Ending::Failed => ("failed", None),
                 Ending::CoolDown(_, pause) => ("failed", Some(pause)),
             };
+            let fence = release.fence.as_ref();
             self.keys_of_a_load(call, &release.key)
                 .owner(release.owner)
-                .fence(release.fence.as_ref())
+                .fence(
+                    fence.map_or("", |fence| &fence.token),
+                    fence.and_then(|fence| fence.generation.as_ref()),
+                )
                 .arg(ending)
                 .millis(cool_down);
         };

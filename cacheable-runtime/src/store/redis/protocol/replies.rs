@@ -38,7 +38,10 @@ pub(crate) fn acquired(reply: Value) -> Option<Result<Acquired, Error>> {
         let token = text(&fields.next()?)?;
         let generation = generation(&fields.next()?);
         Some(Attempt {
-            fence: Fence { token, generation },
+            fence: Fence {
+                generation,
+                ..token.into()
+            },
             failures: number(fields.next())?.unsigned_abs(),
             hands_over: text(&fields.next()?)?
                 .parse()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::client::script::{Invocation, Script};
-use crate::store::{Claim, Fence, Generation, Owner, Rejected};
+use crate::store::{Claim, Generation, Owner, Rejected};
 
 /// Writes to every key that it is given, on whichever server it is sent to.
 pub(crate) const MARK: &str = include_str!("scripts/mark.lua");
@@ -46,10 +46,9 @@ impl Invocation {
         }
     }
 
-    /// Two arguments, the token and the generation. Either may be empty.
-    pub(crate) fn fence(&mut self, fence: Option<&Fence>) -> &mut Self {
-        self.arg(fence.map_or("", |fence| &fence.token))
-            .arg(text_of(fence.and_then(|fence| fence.generation.as_ref())))
+    /// Two arguments. Either may be empty.
+    pub(crate) fn fence(&mut self, token: &str, generation: Option<&Generation>) -> &mut Self {
+        self.arg(token).arg(text_of(generation))
     }
 
     /// As one argument, since Redis copies each into Lua, and most claims are empty.
