@@ -71,7 +71,8 @@ for_each_codec! {
         assert!(app.read(large.clone()).await.loaded() == large);
         assert_eq!(app.server.get(KEY).map(|entry| entry.len()), None);
 
-        let cache = patient(&app.server.url()).max_value_size(17 << 20);
+        // On a busy machine, Redis can be silent for longer than the default `timeout` over such a value.
+        let cache = patient(&app.server.url()).timeout(test_support::PATIENCE).max_value_size(17 << 20);
         let app = Deployment { cache: cache.build().unwrap(), ..app };
         assert!(app.read(large.clone()).await.loaded() == large);
         assert!(app.read(String::new()).await.hit() == large);

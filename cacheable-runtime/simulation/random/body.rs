@@ -45,22 +45,22 @@ impl<'r> Body<'r> {
 
         let loads_once =
             reader.lock && reader.wait.is_none() && !read.is_refresh && scenario.verify == 0.0;
-        let is_storable =
-            |entry: &&Entry| !entry.rows().iter().any(|&id| run.database.is_large(id));
         // Each kind of copy replaces the other under one key.
         let is_replaced = reader.storage == Storage::LocalOnly
             && scenario.has_reader(|other| other.storage == Storage::RedisAndLocal);
         if loads_once && is_calm && !may_hang && !is_replaced {
             let own = (reader.storage == Storage::LocalOnly).then_some(*process);
-            for &entry in entries.iter().filter(is_storable) {
+            for &entry in entries.iter().filter(|entry| read.is_storable(entry)) {
                 loads.count(entry, own, scenario.ttl, patience.troubles());
             }
         }
         Self { read, entries }
     }
 
+    /// To the waiters of other processes, a value that is too large to store is a failure too.
     pub(super) fn succeed(mut self) {
-        self.entries.clear();
+        let read = self.read;
+        self.entries.retain(|entry| !read.is_storable(entry));
     }
 }
 
@@ -71,5 +71,14 @@ impl Drop for Body<'_> {
         for entry in &self.entries {
             loads.note_failure(&self.read.run.scenario, entry.rows());
         }
+    }
+}
+
+impl Read {
+    fn is_storable(&self, entry: &Entry) -> bool {
+        !entry
+            .rows()
+            .iter()
+            .any(|&id| self.run.database.is_large(id))
     }
 }

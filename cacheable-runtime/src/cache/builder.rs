@@ -211,6 +211,7 @@ impl CacheBuilder {
     }
 
     /// The bound on each of the embedded store, local copies and the values of `outage_ttl`. The default is 64 MiB.
+    /// Copies take up to 2 MiB more, for a log of the last evictions.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.limits.memory_limit = bytes;
         self

@@ -309,7 +309,7 @@ async fn an_acl_that_names_only_entries_and_locks_still_caches() {
     assert_eq!(read(site.far().must_not_load()).await, Ok(1));
 }
 
-/// An older release's loads hand nothing over, and neither do puts.
+/// A put hands nothing over, and neither does a load of the first release.
 #[tokio::test]
 async fn a_waiter_loads_beside_holders_that_hand_nothing_over() {
     let (site, net) = start().await;

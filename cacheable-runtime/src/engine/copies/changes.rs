@@ -180,13 +180,25 @@ mod tests {
     }
 
     #[test]
+    fn a_name_that_changes_all_the_time_hides_none_of_its_stripe() {
+        let changes = Changes::new();
+        changes.note(name(2));
+        (0..10 * MOST_STEPS).for_each(|_| changes.note(name(1)));
+        let is_unchanged =
+            |fingerprint| changes.are_unchanged(&[name(fingerprint)], &AtomicU64::new(0));
+        assert_eq!([1, 2, 3].map(is_unchanged), [false, false, true]);
+    }
+
+    #[test]
     fn only_a_name_that_is_checked_in_time_outlasts_the_log() {
         let changes = Changes::new();
         let [in_use, idle] = [0, 0].map(AtomicU64::new);
+        changes.note(name(1));
         for _ in 0..3 {
-            (0..LOGGED / 2).for_each(|_| changes.note(name(1)));
             assert!(changes.are_unchanged(&[name(2)], &in_use));
+            (0..LOGGED / 2).for_each(|_| changes.note(NameHash::default()));
         }
+        assert!(changes.are_unchanged(&[name(2)], &in_use));
         assert!(!changes.are_unchanged(&[name(2)], &idle));
         changes.reset();
         assert!(!changes.are_unchanged(&[], &in_use));

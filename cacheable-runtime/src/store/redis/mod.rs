@@ -6,6 +6,7 @@
 
 mod client_list;
 mod dispatch;
+mod evict;
 mod item;
 mod protocol;
 mod scan;

@@ -11,7 +11,6 @@ use smol_str::SmolStr;
 
 use super::client_list::client_of;
 use super::dispatch::{Dispatcher, Eval, holding_the_clock};
-use super::item::Item;
 use super::protocol::names::Names;
 use super::protocol::replies;
 use super::protocol::script;
@@ -28,7 +27,7 @@ use crate::client::request::Class;
 use crate::client::router::Router;
 use crate::client::script::{Invocation, Script};
 use crate::client::url::RedisUrl;
-use crate::error::{Error, ErrorKind};
+use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::runtime::tasks::Task;
 use crate::store::Holder;
@@ -40,14 +39,11 @@ use crate::store::{
     Token, Writer, leases_for,
 };
 
-/// The longest list of evictions that shards are sent one by one.
-const ORDERED_EVICTIONS: usize = 64;
-
 const LONGEST_VERSION: usize = 99;
 
 pub(crate) struct RedisStore {
-    dispatcher: Dispatcher,
-    names: Arc<Names>,
+    pub(super) dispatcher: Dispatcher,
+    pub(super) names: Arc<Names>,
     lease: Duration,
     on_recovery: OnRecovery,
     moves: Moves,
@@ -108,7 +104,7 @@ impl RedisStore {
         })
     }
 
-    fn call(&self, script: &'static Script) -> Invocation {
+    pub(super) fn call(&self, script: &'static Script) -> Invocation {
         let mut call = Invocation::new(script);
         call.arg(self.names.channel());
         call
@@ -120,62 +116,17 @@ impl RedisStore {
         call
     }
 
-    fn entry_and_lock<'c>(&self, call: &'c mut Invocation, key: &SmolStr) -> &'c mut Invocation {
+    pub(super) fn entry_and_lock<'c>(
+        &self,
+        call: &'c mut Invocation,
+        key: &SmolStr,
+    ) -> &'c mut Invocation {
         call.key(&self.names.entry(key)).key(&self.names.lock(key))
     }
 
     fn keys_of_a_load<'c>(&self, call: &'c mut Invocation, key: &SmolStr) -> &'c mut Invocation {
         self.entry_and_lock(call, key)
             .key(&self.names.handover(key))
-    }
-
-    fn evict_once<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        let add = |call: &mut Invocation, name: &Name| match name {
-            Name::Entry(key) => _ = self.entry_and_lock(call, key).arg("2"),
-            Name::Tag(tag) => _ = call.key(&self.names.tag(tag)).arg("1"),
-        };
-        self.eval_evict(names, add)
-    }
-
-    fn eval_evict<'a, I: Item>(
-        &'a self,
-        items: &'a [I],
-        add: impl Fn(&mut Invocation, &I) + Send + Sync + 'a,
-    ) -> Pending<'a, bool> {
-        let eval = Eval::new(|| self.call(&script::EVICT), add, replies::flag);
-        self.dispatcher.eval(
-            items,
-            Eval {
-                class: Class::Eviction,
-                ..eval
-            },
-        )
-    }
-
-    async fn evict_in_turn(&self, names: &[Name]) -> Replies<bool> {
-        let mut replies = Replies::new();
-        for name in names {
-            let reply = self.evict_once(slice::from_ref(name)).await;
-            match (&reply[..], name) {
-                ([Err(_)], Name::Entry(key)) => replies.extend(self.evict_apart(key).await),
-                _ => replies.extend(reply),
-            }
-        }
-        replies
-    }
-
-    /// A migrating slot refuses a command for two keys unless both are on one node. The lock goes
-    /// first, or its holder could store an old value once the entry is gone.
-    async fn evict_apart(&self, key: &SmolStr) -> Replies<bool> {
-        let delete = |stored| {
-            let stored = SmolStr::from_iter::<[&str; 6]>(stored);
-            let add = move |call: &mut Invocation, _: &SmolStr| _ = call.key(&[&stored]).arg("1");
-            self.eval_evict(slice::from_ref(key), add)
-        };
-        match delete(self.names.lock(key)).await {
-            failed if failed.iter().any(Result::is_err) => failed,
-            _ => delete(self.names.entry(key)).await,
-        }
     }
 
     /// Leaves out the keys that a scan has found and this library did not write.
@@ -383,25 +334,8 @@ impl Store for RedisStore {
         )
     }
 
-    /// An entry that is built from another must go last, or it can be rebuilt from the old one.
-    /// A list too long to send in turn is sent twice instead, which covers one level of that.
     fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        holding_the_clock(Box::pin(async move {
-            let is_sharded = match self.dispatcher.shards.of_scripts().await {
-                Ok(grouping) => grouping != Grouping::Any,
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    return names.iter().map(|_| Err(error.clone())).collect();
-                }
-                Err(_) => true,
-            };
-            if is_sharded && names.len() <= ORDERED_EVICTIONS {
-                return self.evict_in_turn(names).await;
-            }
-            if is_sharded {
-                self.evict_once(names).await;
-            }
-            self.evict_once(names).await
-        }))
+        holding_the_clock(self.evict_in_order(names).boxed())
     }
 
     fn inspect<'a>(
