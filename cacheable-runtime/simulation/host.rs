@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::io;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, mpsc};
 use std::time::{Duration, Instant, SystemTime};
 
 use super::executor::{self, Thread};
@@ -93,9 +93,11 @@ pub(crate) fn sleep_until(end: Instant) -> impl Future<Output = ()> {
     executor::sleep_until(end - *START)
 }
 
-pub(crate) struct Hold;
+pub(crate) struct Hold {
+    _ends_on_drop: mpsc::Sender<()>,
+}
 
-/// Simulated time is never paused.
+/// Simulated time is never paused, so there is nothing to hold.
 pub(crate) fn hold() -> Option<Hold> {
     None
 }

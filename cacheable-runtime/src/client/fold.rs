@@ -166,10 +166,10 @@ fn fitting(waiting: &[Lookup]) -> (usize, usize, usize) {
             break;
         }
         if !is_repeat {
-            keys = keys + lookup.keys.len();
-            bytes = bytes + lookup.bytes;
+            keys += lookup.keys.len();
+            bytes += lookup.bytes;
         }
-        count = count + 1;
+        count += 1;
         previous = Some(lookup);
     }
     (count, keys, bytes)

@@ -136,7 +136,7 @@ impl Scan {
             _ => return Err(garbled()),
         }
         self.at = end;
-        self.read = self.read + 1;
+        self.read += 1;
         Ok(Some(()))
     }
 }

@@ -87,7 +87,7 @@ impl Contents {
             }
             Step::Value => Some(self.sum.wrapping_sub(open.sum_before)),
             _ => {
-                open.elements = open.elements + 1;
+                open.elements += 1;
                 open.sum_before = self.sum;
                 (!open.is_set).then_some(open.elements)
             }

@@ -101,7 +101,7 @@ impl Group {
         if state.has_leader || !may_lead(&state) {
             return None;
         }
-        state.terms = state.terms + 1;
+        state.terms += 1;
         state.has_leader = true;
         state.last_progress = clock::now();
         Some(Lead {

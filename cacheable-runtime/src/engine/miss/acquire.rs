@@ -13,7 +13,7 @@ use crate::engine::lookup::verdict::Sent;
 use crate::engine::upkeep::notifications::Epoch;
 use crate::error::Error;
 use crate::list::PerKey;
-use crate::store::{Acquired, Claim, Handover, Holder, Mode, Record};
+use crate::store::{Acquired, Awaited, Claim, Handover, Holder, Mode, Record};
 
 /// One key of a try. Its `moment` is just before the store was asked, so the reply is newer than any caller
 /// who had arrived by then.
@@ -154,9 +154,10 @@ impl Resolver<'_> {
             claims.push(Claim {
                 key: record.key.clone(),
                 rejected,
-                awaited: takes_handovers
-                    .then(|| waiter.awaited_handovers())
-                    .unwrap_or_default(),
+                awaited: match takes_handovers {
+                    true => waiter.awaited_handovers(),
+                    false => Awaited::default(),
+                },
             });
         }
         let tags = if mode == Mode::Peek {

@@ -87,7 +87,7 @@ impl Scanner {
             self.left.pop_front();
         }
         self.cursor = cursor;
-        self.seen = self.seen + STEP;
+        self.seen += STEP;
         let key = |stored: &Vec<u8>| {
             let stored = str::from_utf8(stored).ok()?;
             let key: SmolStr = match (pass, names.parse(stored)) {

@@ -15,7 +15,9 @@ use super::protocol::names::Names;
 use super::protocol::replies;
 use super::protocol::script;
 use super::scan::{Pass, Scanner};
-use super::shards::{Grouping, Shards};
+#[cfg(any(feature = "sentinel", feature = "cluster"))]
+use super::shards::Grouping;
+use super::shards::Shards;
 use super::subscription::Subscription;
 use crate::client::dialer::{Dialer, Logins, OnRecovery};
 use crate::client::fault::Fault;
