@@ -33,7 +33,7 @@ pub enum EntryState {
     Fresh,
     /// It is past its `ttl`, and within its `stale`.
     Stale,
-    /// One of its tags or parts is no longer valid.
+    /// One of its tags or parts is no longer valid, or it is from before a clear or a restart of Redis.
     Outdated,
     /// This library did not write the key.
     Foreign,
@@ -123,7 +123,7 @@ impl fmt::Display for EntryState {
             Self::Absent => "absent: there is no entry, so the next call loads",
             Self::Fresh => "fresh",
             Self::Stale => "stale: past its ttl, and served only while it is refreshed",
-            Self::Outdated => "outdated: a tag or a part is no longer valid, so the next call loads",
+            Self::Outdated => "outdated: a tag or a part is no longer valid, or a clear or a restart has ended it, so the next call loads",
             Self::Foreign => "foreign: this library did not write the key and leaves it alone, so calls run uncached",
             Self::Damaged => "damaged: altered or copied from another key, so the next call replaces it",
             Self::UnknownFormat => "of a format, codec or compression that this build lacks",

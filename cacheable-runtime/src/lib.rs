@@ -82,7 +82,7 @@ pub use admin::diagnosis::{Check, Diagnosis};
 pub use admin::scan::Scan;
 pub use admin::watch::{Change, Watch};
 pub use cache::{Cache, CacheBuilder};
-pub use call::context::guard::in_transaction;
+pub use call::context::transaction::in_transaction;
 pub use client::credentials::Credentials;
 pub use error::{Error, ErrorKind};
 pub use inspection::{Dependency, EntryInfo, EntryState, Inspection, LockInfo};
@@ -134,6 +134,7 @@ pub mod __private {
     pub use crate::call::codegen::error_holding::CannotHold;
     pub use crate::call::codegen::keys::{into_keys, to_key, to_keys};
     pub use crate::call::codegen::nature::{Data, Handle, MayBeLeftOut, Receiver};
+    pub use crate::call::codegen::transaction::TransactionCheck;
     pub use crate::call::read::{read, spawn};
     pub use crate::call::target::Target;
     pub use crate::call::typed::batch::grouped::Grouped;
@@ -157,6 +158,7 @@ pub mod __private {
             FieldDigest as _, IsData as _, IsHandle as _, IsHashable as _, IsOpaque as _,
             Nature as _, PlaceholderDigest as _,
         };
+        pub use crate::call::codegen::transaction::Presence as _;
         pub use crate::call::typed::batch::ids::{BorrowedId as _, OtherId as _, SameId as _};
         pub use crate::call::typed::returns::{
             Fallible as _, FallibleOptional as _, Optional as _, Plain as _,

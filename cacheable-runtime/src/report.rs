@@ -45,6 +45,8 @@ pub(crate) enum Problem {
     Unencryptable,
     Untrackable,
     TooManyParts,
+    ReaderInTransaction,
+    WriterInTransaction,
 }
 
 impl Reporter {
@@ -83,7 +85,9 @@ impl Reporter {
             | Problem::SeveralRows => {
                 tracing::error!(%key, template, "{message}");
             }
+            Problem::ReaderInTransaction => tracing::info!(%key, template, "{message}"),
             Problem::Clash
+            | Problem::WriterInTransaction
             | Problem::LongWait
             | Problem::TooLarge
             | Problem::UnaskedRow

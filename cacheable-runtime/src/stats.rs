@@ -48,7 +48,7 @@ pub struct Stats {
     pub evictions: u64,
     /// Those of the evictions that had to be queued for later delivery.
     pub queued_evictions: u64,
-    /// Evictions that were dropped because the queue was full.
+    /// Evictions that found the queue full, so that the whole namespace is cleared in their place.
     pub lost_evictions: u64,
     /// Hits that were compared with the body's value, for [`verify`](crate::CacheBuilder::verify).
     pub verified: u64,

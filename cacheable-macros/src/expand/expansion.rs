@@ -4,6 +4,7 @@ use proc_macro2::TokenStream;
 use syn::Type;
 use syn::visit_mut::{self, VisitMut};
 
+use crate::attribute::Attribute;
 use crate::function::Function;
 use crate::options::Options;
 use crate::syntax::{first_type_argument, has_impl_trait, last_segment};
@@ -29,11 +30,11 @@ impl Expansion<'_> {
         }
     }
 
-    /// Asks whether the user's error can be held across an `await`, which only `stale` and `always` do.
+    /// Asks whether the user's error can be held across an `await`, which only writers and `stale` do.
     pub(super) fn error_holding(&self) -> TokenStream {
         let private = &self.private;
         let output = self.output(code!(()));
-        if self.options.stale.is_none() && self.options.always.is_none() {
+        if self.options.attribute == Attribute::Cacheable && self.options.stale.is_none() {
             return code!(#private::CannotHold);
         }
         code!({
@@ -81,6 +82,14 @@ impl Expansion<'_> {
                 code!(at condition => if (#condition) { #some } else { ::core::option::Option::None })
             }
             None => some,
+        }
+    }
+
+    /// `value`, for a put, whose key is evicted even if its `condition` is false. Otherwise the same as [`Self::if_enabled`].
+    pub(super) fn target_if_enabled(&self, value: TokenStream) -> TokenStream {
+        match self.options.attribute {
+            Attribute::Put => value,
+            Attribute::Cacheable | Attribute::Evict => self.if_enabled(value),
         }
     }
 

@@ -9,7 +9,7 @@
 //!         let kind = /* how `Result<User, Error>` holds its value */;
 //!         let key = KeyWriter::new("user:<id>").literal("user:").display(&id).finish();
 //!         let policy = /* a `ttl` of 300 s, and this function as its origin; `db` must be a handle */;
-//!         let target = Some(Target::new(current(), key, policy));
+//!         let target = Some(Target::new(current(), key, policy).with_transaction(/* whether `db` is one */));
 //!         let rules = Rules::new(Single::new(kind)).traits(/* whether `User` has `PartialEq` and `Debug` */);
 //!         read(target, rules, CannotHold, move |()| async move { db.user(id).await })
 //!     };
@@ -37,6 +37,7 @@ mod left_out;
 mod origin;
 mod policy;
 mod read;
+mod transaction;
 mod write;
 
 use proc_macro2::TokenStream;

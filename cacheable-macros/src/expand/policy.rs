@@ -5,6 +5,7 @@ use quote::ToTokens;
 use syn::{Expr, Ident, Token};
 
 use super::expansion::Expansion;
+use crate::attribute::Attribute;
 use crate::options::{Batch, Codec, Jitter, Local, NotFound, Time, Ttl};
 
 impl Expansion<'_> {
@@ -13,8 +14,12 @@ impl Expansion<'_> {
         let private = &self.private;
         let cache = self.cache();
         let key = self.options.key().map(|key| self.key(key));
-        let policy = self.tagged(self.policy());
-        self.if_enabled(code!(#private::Target::new(#cache, #key, #policy)))
+        let policy = self.if_stored(self.tagged(self.policy()));
+        let has_transaction = self.has_transaction();
+        self.target_if_enabled(code!({
+            let __has_transaction = #has_transaction;
+            #private::Target::new(#cache, #key, #policy).with_transaction(__has_transaction)
+        }))
     }
 
     /// ```text
@@ -35,13 +40,16 @@ impl Expansion<'_> {
         let to_row_id = code!(at batch.ids => (&&&__rows.probe(#all)).to_row_id());
         let id = &batch.id;
         let cache = self.cache();
-        let policy = self.policy();
+        let policy = self.if_stored(self.policy());
         let key = self.options.key().map(|key| self.key(key));
         let tagged = self
             .tagged(self.with_origin_of_id(batch, code!(::core::clone::Clone::clone(&__policy))));
-        let target = self.if_enabled(code!({
+        let tagged = self.if_stored(tagged);
+        let has_transaction = self.has_transaction();
+        let target = self.target_if_enabled(code!({
+            let __has_transaction = #has_transaction;
             let __policy = #policy;
-            __batch.target(#cache, |#id| (#key, #tagged))
+            __batch.target(#cache, |#id| (#key, #tagged)).with_transaction(__has_transaction)
         }));
         let rules = self.rules_for(if batch.is_grouped {
             code!(#private::Grouped::new(__batch))
@@ -53,6 +61,17 @@ impl Expansion<'_> {
             let __batch = #private::Batch::new({ use #private::probes::*; #to_row_id }, __rows, #all);
             let __target = #target;
             #rules
+        }
+    }
+
+    /// A put's options are evaluated only if its `condition`, which is `__stores`, holds.
+    pub(super) fn if_stored(&self, policy: TokenStream) -> TokenStream {
+        let private = &self.private;
+        match (self.options.attribute, &self.options.condition) {
+            (Attribute::Put, Some(_)) => {
+                code!(if __stores { #policy } else { #private::literal_ttl(#private::Duration::ZERO) })
+            }
+            _ => policy,
         }
     }
 

@@ -14,34 +14,49 @@ impl Expansion<'_> {
             options,
             function,
         } = self;
-        let rules = self.rules();
-        let body = self.body(TokenStream::new());
-        if let Some(batch) = &options.batch {
-            let target_and_rules = self.batch_target_and_rules(batch);
-            return code!(#target_and_rules #private::put(__target, __rules, move || #body));
-        }
         let key_from = options
             .key()
             .and_then(|key| Some(self.key_from(&options.result_in(key, function)?, key)));
-        let Some(key_from) = key_from else {
-            let target = self.target();
-            return code! {
-                let __target = #target;
-                #rules
-                #private::put(__target, __rules, move || #body)
-            };
+        let rules = self.rules();
+        let (target_and_rules, key_from) = match (&options.batch, key_from) {
+            (Some(batch), _) => (self.batch_target_and_rules(batch), None),
+            (None, None) => {
+                let target = self.target();
+                (code!(let __target = #target; #rules), None)
+            }
+            (None, key_from) => {
+                let has_transaction = self.has_transaction();
+                let cache = self.cache();
+                let policy = self.if_stored(self.tagged(self.policy()));
+                let target = code!({
+                    let __has_transaction = #has_transaction;
+                    (#cache, #policy, __has_transaction)
+                });
+                (code!(let __target = #target; #rules), key_from)
+            }
         };
-        let cache = self.cache();
-        let policy = self.tagged(self.policy());
-        let target = self.if_enabled(code!((#cache, #policy)));
+        let stores = options
+            .condition
+            .as_ref()
+            .map_or(code!(true), |condition| code!(at condition => (#condition)));
+        let error_holding = self.error_holding();
+        let body = self.body(TokenStream::new());
+        let call = match key_from {
+            Some(key_from) => {
+                code!(#private::put_by_result(__target, __stores, __rules, #key_from, #error_holding, move || #body))
+            }
+            None => {
+                code!(#private::put(__target, __stores, __rules, #error_holding, move || #body))
+            }
+        };
         code! {
-            let __target = #target;
-            #rules
-            #private::put_by_result(__target, __rules, #key_from, move || #body)
+            let __stores: ::core::primitive::bool = #stores;
+            #target_and_rules
+            #call
         }
     }
 
-    /// `evict(Some(Eviction::new(current(), kind).keys(…).tags(…)), kind, CannotHold, move || body)`
+    /// `evict(Some(Eviction::new(current(), kind).keys(…).tags(…)), kind, holding, move || body)`
     pub(super) fn evict(&self) -> TokenStream {
         let Self {
             private, options, ..
@@ -53,8 +68,11 @@ impl Expansion<'_> {
             .map(|(role, key)| self.evicted(*role, key));
         let always = step("always", options.always.as_ref());
         let again = self.time_step("again_after", options.again_after.as_ref());
-        let eviction = self
-            .if_enabled(code!(#private::Eviction::new(#cache, __kind) #(#targets)* #always #again));
+        let has_transaction = self.has_transaction();
+        let eviction = self.if_enabled(code!({
+            let __has_transaction = #has_transaction;
+            #private::Eviction::new(#cache, __kind) #(#targets)* #always #again.with_transaction(__has_transaction)
+        }));
         let error_holding = self.error_holding();
         let body = self.body(TokenStream::new());
         code!(#private::evict(#eviction, __kind, #error_holding, move || #body))

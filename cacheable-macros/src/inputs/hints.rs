@@ -11,6 +11,9 @@ use crate::syntax::{bare_type, first_type_argument, last_segment, referent};
 /// No word here may also name a row, as `store` and `repo` can.
 const HANDLES: &[&str] = &["conn", "connection", "database", "db", "pool"];
 
+/// The same for transactions. Only the name of a type settles that: a variable called `tx` may be anything.
+const TRANSACTIONS: &[&str] = &["transaction", "tx", "txn"];
+
 /// The last words of types that are data, although the trait objects in their extensions make them look like handles.
 const REQUESTS: &[&str] = &["extensions", "parts", "request"];
 
@@ -56,7 +59,7 @@ impl Hint {
                 .is_some_and(|name| words.contains(&name))
         };
         let by_name = Self::of_field(&Place::whole(&argument.name), false);
-        if is_named(HANDLES) || by_name == Self::Handle {
+        if is_named(HANDLES) || is_named(TRANSACTIONS) || by_name == Self::Handle {
             Self::Handle
         } else if is_named(REQUESTS) || ty.is_some_and(|ty| has_data_bound(ty, generics)) {
             Self::Data
@@ -73,6 +76,12 @@ impl Hint {
             false => Self::None,
         }
     }
+}
+
+/// Whether a field's type is worth asking. Not every field can be borrowed, nor is everything in a macro a field.
+pub(super) fn may_be_a_transaction(field: &Place, is_awaited: bool) -> bool {
+    Hint::of_field(field, is_awaited) == Hint::Handle
+        || TRANSACTIONS.contains(&last_word(&field.name()).as_str())
 }
 
 fn has_data_bound(ty: &Type, generics: &Generics) -> bool {

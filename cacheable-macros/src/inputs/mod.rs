@@ -105,6 +105,25 @@ impl<'a> Inputs<'a> {
         asked.cloned().filter_map(input).collect()
     }
 
+    /// Each field that the body uses, and whose name or use is that of a handle, whatever the key and `skip` say, and the condition under which it does.
+    pub fn handles_in_body(function: &Function) -> Vec<(Argument, Place, Option<Meta>)> {
+        let arguments = function.arguments();
+        let mentions = Mentions::in_block(&arguments, &function.body).into_iter();
+        let with_owner = |mention: Mention| {
+            let is_owner =
+                |argument: &&Argument| same_name(&argument.name, &mention.place.variable);
+            let cfg = mention.cfg();
+            Some((arguments.iter().find(is_owner)?.clone(), mention.place, cfg))
+        };
+        mentions
+            .filter(|mention| {
+                !mention.place.is_whole()
+                    && hints::may_be_a_transaction(&mention.place, mention.is_awaited)
+            })
+            .filter_map(with_owner)
+            .collect()
+    }
+
     /// The type and const parameters that an entry records.
     pub fn generics(&self) -> Vec<&'a GenericParam> {
         let arguments = self.function.arguments();

@@ -43,7 +43,7 @@ const OPTIONS: &[(&str, &[Attribute], &str)] = &[
     ("lossy", STORING, "lossy = true"),
     ("version", STORING, "version = 2"),
     ("skip", &[Cacheable], "skip(request_id)"),
-    ("always", &[Evict], "always = true"),
+    ("always", &[Evict], "always = false"),
     ("again_after", &[Evict], r#"again_after = "2s""#),
     ("cache", ALL, "cache = self.cache"),
     ("crate", ALL, "crate = my_cache"),
@@ -109,7 +109,7 @@ impl Attribute {
                 r#"give the readers `tags = ["users"]`, and evict them all with `tag = "users"`"#
             }
             ("beforeInvocation" | "before_invocation", Evict) => {
-                "eviction follows the body; `always = true` evicts after an `Err` too"
+                "a writer marks its keys before the body and evicts them after it, so it needs no such option"
             }
             _ => return None,
         })

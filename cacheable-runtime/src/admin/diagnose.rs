@@ -15,7 +15,7 @@ use crate::policy::Policy;
 use crate::runtime::clock::{self, sleep};
 use crate::store::{
     Acquired, Awaited, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Fence,
-    Life, MAGIC, Mode, Name, Owner, Record, Rejected, Release, Replies, Writer,
+    Life, MAGIC, Mark, Mode, Name, Owner, Record, Rejected, Release, Replies, Writer,
 };
 
 /// Enough to have some on every shard.
@@ -73,6 +73,9 @@ impl Doctor<'_> {
             );
             note("tags", true, self.check_tag_versions().await);
             note("expiry", true, self.check_expiry().await);
+            note("marks", true, self.check_marks().await);
+            note("clear", false, self.check_clear().await);
+            note("restarts", false, self.check_restarts());
             note("publish and subscribe", false, self.check_channel().await);
         }
         if checks.len() > 1 || !forbidden.is_empty() {
@@ -113,7 +116,7 @@ impl Doctor<'_> {
             OTHER_SERVER,
         )?;
         expect(
-            renewed == [true],
+            matches!(renewed[..], [Some(_)]),
             "a lock was not found by its own name",
             ALL_SHARDS,
         )
@@ -165,7 +168,7 @@ impl Doctor<'_> {
             .store
             .lookup(&names, Life::Exact, ExpectedSize::SMALL)
             .await)?;
-        all(self.0.store.evict(&names).await)?;
+        all(self.0.store.evict(&marks(&names, Duration::ZERO)).await)?;
         expect(
             found.iter().all(Option::is_some),
             "a tag's new version was not found",
@@ -186,6 +189,39 @@ impl Doctor<'_> {
             false,
             "a value outlasted its expiry by 2 s",
             "check that the server's clock runs, and is not being set back",
+        )
+    }
+
+    async fn check_marks(&self) -> CheckResult {
+        let lease = self.0.limits.lease;
+        let keys = self.store_new(1, lease + LIFE).await?;
+        all(self.0.store.mark(&marks(&entries(&keys), BRIEF)).await)?;
+        let found = self.look_up(&keys, Life::Exact).await?;
+        self.evict(&keys).await?;
+        sleep(2 * BRIEF).await;
+        expect(
+            found
+                .iter()
+                .flatten()
+                .all(|entry| entry.life <= Some(lease)),
+            "a writer's mark did not cut an entry short",
+            OTHER_SERVER,
+        )
+    }
+
+    async fn check_clear(&self) -> CheckResult {
+        expect(
+            self.0.store.last_clear().await?.is_some(),
+            "a clear of the namespace would not reach this user's processes",
+            "let it use the namespace's keys that end in `}:tag`",
+        )
+    }
+
+    fn check_restarts(&self) -> CheckResult {
+        expect(
+            self.0.limits.keep_across_restarts || self.0.store.lineage().shows_restarts(),
+            "`INFO` does not say when the server started, so a restart from a snapshot would bring evicted entries back",
+            "allow `+info`, or run Redis with `save \"\"` and `appendonly no`, or run `cacheable evict --all` after each restart",
         )
     }
 
@@ -284,7 +320,12 @@ impl Doctor<'_> {
     }
 
     async fn evict(&self, keys: &[SmolStr]) -> CheckResult {
-        all(self.0.store.evict(&entries(keys)).await).map(drop)
+        all(self
+            .0
+            .store
+            .evict(&marks(&entries(keys), Duration::ZERO))
+            .await)
+        .map(drop)
     }
 }
 
@@ -305,7 +346,7 @@ fn permissions(forbidden: &[Check]) -> Check {
         name: "ACL",
         is_required: forbidden.is_empty() || forbidden.iter().any(|check| check.is_required),
         problem: (!forbidden.is_empty()).then(|| {
-            format!("the user lacks a right for: {names}; grant `~* &* +@all -@dangerous`, or the narrower rules in the manual")
+            format!("the user lacks a right for: {names}; grant `~* &* +@all -@dangerous +info`, or the narrower rules in the manual")
         }),
     }
 }
@@ -318,6 +359,11 @@ fn new_keys(count: usize) -> Vec<SmolStr> {
 
 fn entries(keys: &[SmolStr]) -> Vec<Name> {
     keys.iter().cloned().map(Name::Entry).collect()
+}
+
+fn marks(names: &[Name], life: Duration) -> Vec<Mark> {
+    let mark = |name: &Name| Mark::new(name.clone(), Owner::new(Writer::Put), life);
+    names.iter().map(mark).collect()
 }
 
 fn all<T>(replies: Replies<T>) -> CheckResult<Vec<T>> {

@@ -8,7 +8,7 @@ use crate::entry::{Envelope, Part, Unreadable};
 use crate::error::Error;
 use crate::inspection::{Dependency, EntryInfo, EntryState, Inspection, Payload};
 use crate::key::Key;
-use crate::store::{Name, Stored};
+use crate::store::{Life, Name, Stored};
 
 pub(crate) async fn inspect(engine: &Engine, key: &Key) -> Result<Inspection, Error> {
     let (stored, lock) = engine.store.inspect(key.text()).await?;
@@ -35,10 +35,12 @@ pub(crate) async fn inspect(engine: &Engine, key: &Key) -> Result<Inspection, Er
             let unpacked = engine.packing.unpack(key.text(), envelope.clone());
             let payload = unpacked.as_ref().ok().map(|entry| entry.payload().to_vec());
             let entry = describe(engine, &envelope, payload).await?;
-            (
-                unpacked.map_or_else(state_of, |_| judge(&entry, life)),
-                Some(entry),
-            )
+            engine.clears.read().await?;
+            let state = match engine.end_of(&envelope) {
+                Some(_) => EntryState::Outdated,
+                None => judge(&entry, life),
+            };
+            (unpacked.map_or_else(state_of, |_| state), Some(entry))
         }
         Err(reason) => (state_of(reason), None),
     };
@@ -60,6 +62,7 @@ async fn describe(
     heads::read(
         engine,
         envelope.depends_on().map(Part::name).collect(),
+        Life::Unread,
         &mut heads,
     )
     .await;

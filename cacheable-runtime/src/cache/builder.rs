@@ -65,6 +65,7 @@ impl CacheBuilder {
                 max_value_size: 16 << 20,
                 memory_limit: 64 << 20,
                 verify: 0.0,
+                keep_across_restarts: false,
             },
         }
     }
@@ -155,8 +156,10 @@ impl CacheBuilder {
         self
     }
 
-    /// The life of a lock between renewals, which is the longest that a dead process blocks a key.
-    /// The default is 3 s. A process that holds more than 10,000 locks at once gives them one lease
+    /// The life of a lock between renewals, which is the longest that a dead process blocks a key. It is also the longest
+    /// that an old value outlives a write whose writer did not finish. The default is 3 s.
+    ///
+    /// A process that holds more than 10,000 locks at once gives them one lease
     /// for each 10,000, or more if renewing them is seen to be slow, so that this does not take all of
     /// its time or Redis's.
     pub fn lease(mut self, lease: Duration) -> Self {
@@ -166,6 +169,9 @@ impl CacheBuilder {
 
     /// A load this old is presumed hung, and one caller per process loads beside it. The default is
     /// 30 s.
+    ///
+    /// It is also how long the commit of a dead or dropped writer is allowed for, and how long a process keeps its
+    /// evictions, to send them again after a failover.
     pub fn takeover_after(mut self, age: Duration) -> Self {
         self.limits.takeover_after = age.min(FOREVER);
         self
@@ -199,6 +205,15 @@ impl CacheBuilder {
     /// missed for this long**. The values stay within `memory_limit`, and are dropped when Redis is back.
     pub fn outage_ttl(mut self, outage_ttl: Duration) -> Self {
         self.limits.outage_ttl = outage_ttl.min(FOREVER);
+        self
+    }
+
+    /// Whether entries from before a restart of Redis are served. The default is `false`, since a snapshot brings back
+    /// all that was evicted after it.
+    ///
+    /// Turn it on only for a Redis that loses no write, as with `appendfsync always`.
+    pub fn keep_across_restarts(mut self, keep: bool) -> Self {
+        self.limits.keep_across_restarts = keep;
         self
     }
 

@@ -164,8 +164,9 @@ impl Cache {
 
     /// Stores `value`, and voids any load of `key` that is under way. If it cannot store, it evicts.
     ///
-    /// Two of these can land in either order. [`cache_put`](macro@crate::cache_put) sees the write
-    /// begin, and so has no such limit.
+    /// If a writer of the key is running or has just ended, `value` may be from before its write, and is stored for
+    /// one [`lease`](crate::CacheBuilder::lease) at most. But two of these can land in either order.
+    /// [`cache_put`](macro@crate::cache_put) sees the write begin, and so has no such limit.
     pub async fn put<T: Serialize + DeserializeOwned + PartialEq>(
         &self,
         key: impl IntoKey,
@@ -191,7 +192,8 @@ impl Cache {
         put::put_value(self.target(key, policy), value).await
     }
 
-    /// Deletes the entry under `key`, and voids any load of it that is under way.
+    /// Deletes the entry under `key`, and voids any load of it that is under way. What is loaded within the next
+    /// [`lease`](crate::CacheBuilder::lease) is stored only briefly, in case a replica lags or the commit is yet to come.
     ///
     /// It never fails. What Redis does not acknowledge is queued and sent again, and until then this
     /// process does not use the entry.
@@ -213,10 +215,25 @@ impl Cache {
         self.evict_now(vec![EvictionTarget::Tag(tag.into())])
     }
 
+    /// Makes every entry of the namespace a miss in every process, as after a migration. That includes local
+    /// copies, and the values of loads that are under way.
+    ///
+    /// It takes 1.5 s on Redis, however many entries there are. They keep their memory until they expire or are
+    /// replaced. The cache is cold afterwards, so see to [`max_loads`](crate::CacheBuilder::max_loads).
+    ///
+    /// # Errors
+    ///
+    /// If Redis is unavailable or refuses. The clear may then have reached only some processes, so call it again.
+    pub async fn clear(&self) -> Result<(), Error> {
+        match &self.engine {
+            Some(engine) => Box::pin(engine.clears.clear()).await,
+            None => Ok(()),
+        }
+    }
+
     /// Delivers every queued eviction and unlock. Call it before the process exits.
     ///
-    /// It does not wait for a second eviction that is not yet due, such as one of `again_after`. It does
-    /// wait, for up to one `lease`, until the differences that `verify` has found so far are judged.
+    /// It also waits, for up to one `lease`, until the differences that `verify` has found so far are judged.
     ///
     /// # Errors
     ///
@@ -240,7 +257,7 @@ impl Cache {
     fn evict_now(&self, targets: Vec<EvictionTarget>) -> Evicting<'_> {
         Box::pin(async {
             if let Some(engine) = &self.engine {
-                WriteGuard::begin(engine, targets, None).finish().await;
+                WriteGuard::new(engine, targets).finish().await;
             }
         })
     }

@@ -21,6 +21,8 @@ pub struct Target {
     pub(crate) queries: Queries,
     /// Whether its hits are to be verified, once that has been drawn.
     pub(super) is_sampled: Option<bool>,
+    /// Whether the function was given a database transaction.
+    pub(super) has_transaction: bool,
 }
 
 impl Target {
@@ -31,7 +33,15 @@ impl Target {
             cache,
             queries: Queries::One(Query { key, policy }),
             is_sampled: None,
+            has_transaction: false,
         }
+    }
+
+    #[inline]
+    #[must_use]
+    pub fn with_transaction(mut self, has_transaction: bool) -> Self {
+        self.has_transaction = has_transaction;
+        self
     }
 }
 

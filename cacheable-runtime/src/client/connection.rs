@@ -59,10 +59,16 @@ impl Connection {
         (Self(shared.clone()), Self(shared))
     }
 
-    async fn run(&self, dialer: &Dialer, address: &Address) -> End {
+    async fn run(&self, dialer: &Dialer, address: &Address, lost: Option<u32>) -> End {
+        let open = async {
+            let mut socket = dialer.open(address, &self.0.progress).await?;
+            if let Some(lost) = lost {
+                dialer.identify(&mut socket, address, lost).await?;
+            }
+            Ok(socket)
+        };
         // Tokio has no other way to tell that a runtime lacks the IO driver than to panic.
-        let mut opening =
-            pin!(AssertUnwindSafe(dialer.open(address, &self.0.progress)).catch_unwind());
+        let mut opening = pin!(AssertUnwindSafe(open).catch_unwind());
         let mut socket = match self.drive(|_, cx| opening.as_mut().poll(cx)).await {
             Some(Ok(Ok(socket))) => socket,
             Some(Ok(Err(error))) => return End::Outage(error),
@@ -162,8 +168,9 @@ impl ConnectionTask {
         }
     }
 
-    pub(super) async fn run(&mut self, address: &Address) -> End {
-        let end = self.connection.run(&self.dialer, address).await;
+    /// `lost` is how many connections the address has lost. A check has none, and does not ask the server who it is.
+    pub(super) async fn run(&mut self, address: &Address, lost: Option<u32>) -> End {
+        let end = self.connection.run(&self.dialer, address, lost).await;
         self.runs_on = None;
         end
     }

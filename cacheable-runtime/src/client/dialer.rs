@@ -3,12 +3,13 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
-use redis::{Cmd, Value, cmd};
+use redis::{Cmd, InfoDict, Value, cmd, from_redis_value};
 use tokio_util::codec::Framed;
 
 use super::address::{Address, Login};
 use super::fault::Fault;
 use super::frames::Frames;
+use super::lineage::{Lineage, Place};
 use super::liveness::{Health, Liveness, Observation, Phase, Timeouts};
 use super::moves::Moves;
 use super::progress::{Observed, Progress};
@@ -48,6 +49,8 @@ pub(crate) struct Dialer {
     pub(crate) naming: Arc<OnceLock<NameRefusal>>,
     pub(crate) timeouts: Timeouts,
     pub(crate) moves: Moves,
+    /// `None` for servers that hold no data.
+    pub(crate) lineage: Option<Arc<Lineage>>,
     pub(crate) runtimes: Arc<Runtimes>,
     /// Succeeds only on a server that can do our work.
     pub(crate) probe: Cmd,
@@ -88,6 +91,36 @@ impl Dialer {
             }
         }
         Ok(socket)
+    }
+
+    /// Asks the server who it is, for a connection that is to carry requests.
+    pub(super) async fn identify(
+        &self,
+        socket: &mut Socket,
+        address: &Address,
+        lost: u32,
+    ) -> Result<(), Error> {
+        let Some(lineage) = &self.lineage else {
+            return Ok(());
+        };
+        let reply = match self.is_behind_a_strict_proxy() {
+            true => Value::Nil,
+            false => self.greet(socket, address, &cmd("INFO")).await?,
+        };
+        let reply = match Fault::check(reply, address) {
+            Err(Fault::Outage(error)) => return Err(error),
+            reply => reply.map_err(Error::from),
+        };
+        let is_forbidden = reply
+            .as_ref()
+            .is_err_and(|error| error.cause() == Cause::Forbidden);
+        let info = reply.ok().and_then(|info| from_redis_value(info).ok());
+        let info: InfoDict = info.unwrap_or_else(|| InfoDict::new(""));
+        if !is_forbidden && !info.contains_key(&"run_id") {
+            lineage.note_silence();
+        }
+        lineage.note(Place::At(address.clone()), &info, lost);
+        Ok(())
     }
 
     /// Whether a command that is not about keys would close the connection.
@@ -184,6 +217,13 @@ impl Dialer {
             Logins::Fixed(_) => 0,
             Logins::Provided(provider) => provider.renewals(),
         }
+    }
+
+    /// Changes when all connections are to be replaced: for a new login, or since some may lead to a master that has gone.
+    #[inline]
+    pub(super) fn generation(&self) -> u32 {
+        let changes = self.lineage.as_ref().map_or(0, |lineage| lineage.changes());
+        self.login_renewals().wrapping_add(changes)
     }
 
     /// Adds what else could make a server close a new connection.

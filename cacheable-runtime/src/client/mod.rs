@@ -14,6 +14,7 @@ pub(crate) mod dialer;
 pub(crate) mod fault;
 mod fold;
 mod frames;
+pub(crate) mod lineage;
 pub(crate) mod liveness;
 pub(crate) mod lookup;
 pub(crate) mod moves;

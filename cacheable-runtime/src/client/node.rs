@@ -44,8 +44,8 @@ struct NodeState {
     /// `Err` while the breaker is open.
     pool: Result<Pool, Error>,
     watcher: Worker,
-    /// What the dialer's count was when the connections were last replaced for a new login.
-    login_renewals: u32,
+    /// What the dialer's generation was when the connections were last replaced.
+    generation: u32,
 }
 
 impl Node {
@@ -56,7 +56,7 @@ impl Node {
             state: RwLock::new(NodeState {
                 pool: Ok(Pool::default()),
                 watcher: Worker::default(),
-                login_renewals: 0,
+                generation: 0,
             }),
             opened: AtomicU32::new(0),
             lost: AtomicU32::new(0),
@@ -122,11 +122,11 @@ impl Node {
             Purpose::SmallValues | Purpose::LargeValues => self.dialer.runtimes.for_caller(),
         };
         let runtime = runtime.ok_or_else(|| Error::unavailable("there is no tokio runtime"))?;
-        let renewals = self.dialer.login_renewals();
+        let generation = self.dialer.generation();
         {
             let state = self.state.read();
             let pool = state.pool.as_ref().map_err(Error::clone)?;
-            if state.watcher.is_running() && state.login_renewals == renewals {
+            if state.watcher.is_running() && state.generation == generation {
                 let Some(unsent) = pool.send(runtime.id(), purpose, request) else {
                     return Ok(());
                 };
@@ -134,9 +134,9 @@ impl Node {
             }
         }
         let mut state = self.state.write();
-        let has_new_login = std::mem::replace(&mut state.login_renewals, renewals) != renewals;
+        let is_outdated = std::mem::replace(&mut state.generation, generation) != generation;
         let pool = state.pool.as_mut().map_err(|error| error.clone())?;
-        if has_new_login {
+        if is_outdated {
             pool.retire(Duration::ZERO);
         }
         let unsent = pool.send(runtime.id(), purpose, request);
@@ -172,9 +172,10 @@ impl Node {
             self.opened.fetch_add(1, Relaxed);
             Arc::downgrade(self)
         };
+        let lost = (purpose != Purpose::Check).then(|| self.lost.load(Relaxed));
         let mut task = ConnectionTask::new(connection, self.dialer.clone(), runtime.id());
         runtime.spawn(async move {
-            match (task.run(&address).await, node.upgrade()) {
+            match (task.run(&address, lost).await, node.upgrade()) {
                 (End::Outage(_), Some(node)) if purpose == Purpose::LargeValues => {
                     node.state
                         .write()

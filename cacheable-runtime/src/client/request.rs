@@ -62,6 +62,7 @@ pub(crate) enum Arguments {
 pub(crate) enum Class {
     Renewal,
     Eviction,
+    Mark,
     /// The second half of a tracked hit.
     Parts,
     /// Before new tries, since others may be waiting for it.
@@ -71,9 +72,10 @@ pub(crate) enum Class {
 }
 
 impl Class {
-    pub(super) const ALL: [Self; 6] = [
+    pub(super) const ALL: [Self; 7] = [
         Self::Renewal,
         Self::Eviction,
+        Self::Mark,
         Self::Parts,
         Self::Commit,
         Self::Acquire,
@@ -81,7 +83,7 @@ impl Class {
     ];
 
     pub(crate) fn is_folded(self) -> bool {
-        matches!(self, Self::Commit | Self::Acquire)
+        matches!(self, Self::Mark | Self::Commit | Self::Acquire)
     }
 }
 

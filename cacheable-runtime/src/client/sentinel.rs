@@ -20,6 +20,7 @@ pub(crate) fn dialer(to_master: &Dialer, login: Option<Login>) -> Dialer {
         probe: cmd("PING"),
         loss: "a Sentinel is unavailable; the others are asked, and a known master stays in use",
         on_recovery: Arc::default(),
+        lineage: None,
         ..to_master.clone()
     }
 }

@@ -225,12 +225,18 @@ impl Topology {
         let were_known =
             |before: &Routes| masters.iter().all(|node| contains(&before.masters(), node));
         let has_moved = matches!(&*self.routes.borrow(), Some(before) if !before.as_ref().is_ok_and(were_known));
+        // Counted on both sides, so that no command goes to one master under the count of the other.
         if has_moved {
             self.dialer.moves.add();
         }
         self.routes.send_replace(Some(Ok(routes)));
         if has_moved {
             let masters = Vec::from_iter(masters.iter().map(|node| node.address.to_string()));
+            self.dialer.moves.add();
+            self.dialer
+                .lineage
+                .iter()
+                .for_each(|lineage| lineage.note_change());
             self.dialer.recovered();
             tracing::info!(?masters, "following Redis to its new master");
         }

@@ -15,8 +15,10 @@
 //! | `flight` | The callers of one key in this process: who leads, who may load, and who may have a value |
 //! | `limits` | The permits of `max_loads`, and turns at the store in a burst |
 //! | `copies` | The values that this process keeps: for `local`, and in an outage |
-//! | `upkeep` | What goes on without a caller: renewals, unlocks, evictions and notifications |
+//! | `clear` | Ends every entry at once |
+//! | `upkeep` | What goes on without a caller: renewals, marks, unlocks, evictions and notifications |
 
+mod clear;
 mod copies;
 mod flight;
 mod lease;
@@ -29,6 +31,7 @@ mod upkeep;
 use std::sync::{Arc, Once, OnceLock};
 use std::time::Duration;
 
+use self::clear::Clears;
 use self::copies::Copies;
 pub(crate) use self::copies::{CopyPermit, CopyValue};
 pub(crate) use self::flight::moment::Sighting;
@@ -43,16 +46,19 @@ pub(crate) use self::miss::{KeyRecord, Need, Pause, Resolver};
 pub(crate) use self::query::Query;
 use self::upkeep::evictions::Evictions;
 pub(crate) use self::upkeep::evictions::{EvictionTarget, PendingEvictions};
+use self::upkeep::marks::Marks;
+pub(crate) use self::upkeep::marks::RunningMarks;
 pub(crate) use self::upkeep::notifications::Interest;
 use self::upkeep::notifications::Notifications;
 pub(crate) use self::upkeep::notifications::Subscription;
 use self::upkeep::renewals::Renewals;
 use self::upkeep::suspects::Suspects;
 use self::upkeep::unlocks::Unlocks;
-pub(crate) use self::upkeep::verify::{Sample, suspect};
+pub(crate) use self::upkeep::verify::suspect;
 use self::upkeep::watchdog::Watchdog;
-use crate::entry::{Namespace, Packing};
+use crate::entry::{Birth, Envelope, Namespace, Packing};
 use crate::error::Error;
+use crate::policy::Home;
 use crate::report::{Problem, Reporter};
 use crate::runtime::entry_clock;
 use crate::store::Store;
@@ -69,6 +75,7 @@ pub(crate) struct Limits {
     pub(crate) max_value_size: usize,
     pub(crate) memory_limit: usize,
     pub(crate) verify: f64,
+    pub(crate) keep_across_restarts: bool,
 }
 
 /// What all calls of one cache share.
@@ -80,6 +87,8 @@ pub(crate) struct Engine {
     pub(crate) namespace: Namespace,
     pub(crate) report: Arc<Reporter>,
     pub(crate) evictions: Arc<Evictions>,
+    pub(crate) marks: Arc<Marks>,
+    pub(crate) clears: Arc<Clears>,
     pub(crate) notifications: Arc<Notifications>,
     pub(crate) permits: Arc<Permits>,
     pub(crate) unlocks: Arc<Unlocks>,
@@ -102,14 +111,18 @@ impl Engine {
     ) -> Self {
         let report = Arc::<Reporter>::default();
         let watchdog = Arc::<Watchdog>::default();
-        let notifications = Arc::new(Notifications::new(
-            limits.memory_limit,
-            limits.takeover_after,
-            limits.outage_ttl,
-            store.is_shared(),
-        ));
+        let notifications = Arc::new(Notifications::new(&limits, store.is_shared()));
+        let clears = Clears::new(store.clone(), notifications.clone());
         Self {
-            evictions: Evictions::new(store.clone(), notifications.clone(), report.clone()),
+            evictions: Evictions::new(
+                store.clone(),
+                notifications.clone(),
+                clears.clone(),
+                report.clone(),
+                limits.takeover_after,
+            ),
+            marks: Marks::new(store.clone(), notifications.clone(), &limits),
+            clears,
             permits: Permits::new(
                 limits.max_loads,
                 limits.takeover_after,
@@ -146,13 +159,37 @@ impl Engine {
 
     pub(crate) async fn flush(&self) -> Result<(), Error> {
         self.suspects.judged().await;
-        if self.evictions.is_empty() && self.unlocks.is_empty() {
-            return Ok(());
+        if !self.evictions.is_empty() || !self.unlocks.is_empty() {
+            // Closes the breaker of a server that is back. One that is not fails the deliveries.
+            _ = self.store.ping().await;
+            let evictions = self.evictions.replay().await;
+            evictions.and(self.unlocks.deliver_all().await)?;
         }
-        // Closes the breaker of a server that is back. One that is not fails the deliveries.
-        _ = self.store.ping().await;
-        let evictions = self.evictions.replay().await;
-        evictions.and(self.unlocks.deliver_all().await)
+        self.clears.until_known_everywhere().await;
+        Ok(())
+    }
+
+    /// Why an entry has ended although the store still has it, if it has.
+    #[inline]
+    pub(crate) fn end_of(&self, entry: &Envelope) -> Option<&'static str> {
+        let birth = entry.birth();
+        if birth.clear < self.notifications.last_clear.number() {
+            Some("the entry is from before a clear")
+        } else if birth.precedes(self.store.lineage().last_restart())
+            && !self.limits.keep_across_restarts
+        {
+            Some("the entry is from before a restart of Redis, which may have lost its eviction")
+        } else {
+            None
+        }
+    }
+
+    /// For a body that is about to begin.
+    fn birth(&self) -> Birth {
+        Birth::after(
+            self.notifications.last_clear.number(),
+            self.store.lineage().last_restart(),
+        )
     }
 
     /// Done at the first miss or local copy, since a process that only hits needs to hear nothing.
@@ -162,12 +199,17 @@ impl Engine {
     }
 
     /// Waits for the first try at subscribing, so that the first lookup can already fill a copy.
-    async fn prepare_copies(&self) {
+    async fn prepare_copies(&self, home: Home) {
         self.interest_of_copies
             .get_or_init(|| self.notifications.add_interest());
         self.listen();
         let _hold = entry_clock::hold();
         self.notifications.first_attempt().await;
+        let is_subscribed = self.notifications.subscription() == Subscription::Up;
+        if home == Home::Store && is_subscribed && !self.notifications.last_clear.allows_copies() {
+            // If it fails, so does the lookup.
+            _ = self.clears.read().await;
+        }
     }
 
     /// Whether this process has yet to evict the key or one of its tags. Until it has, the store may
@@ -190,5 +232,18 @@ impl Engine {
         let message = "a part of the key failed to format or serialize, so the call runs uncached";
         self.report.problem(key, Problem::Unrenderable, message);
         false
+    }
+}
+
+/// The queue outlives the cache, but not the process.
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let count = self.evictions.queued();
+        if count > 0 {
+            tracing::warn!(
+                count,
+                "a cache is dropped with {count} evictions that Redis has not taken; they are sent while this process lives; await `Cache::flush` before it exits"
+            );
+        }
     }
 }

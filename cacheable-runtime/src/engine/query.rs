@@ -76,11 +76,11 @@ impl Query {
         }
     }
 
-    pub(super) fn entry_name(&self) -> Name {
+    pub(crate) fn entry_name(&self) -> Name {
         Name::Entry(self.key.text().clone())
     }
 
-    pub(super) fn tag_names(&self) -> impl Iterator<Item = Name> {
+    pub(crate) fn tag_names(&self) -> impl Iterator<Item = Name> {
         self.policy
             .tags
             .iter()

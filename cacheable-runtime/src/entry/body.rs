@@ -40,16 +40,18 @@ impl Content {
         payload: &[u8],
         bytes: &mut Vec<u8>,
     ) -> Range<usize> {
-        if header.has_origin() {
-            bytes.put_u32((header.facts.len() * FACT_LEN) as u32);
-            for fact in header.facts {
-                bytes.put_u64(fact.question);
-                bytes.put_u64(fact.answer);
-            }
+        bytes.put_u32((header.facts.len() * FACT_LEN) as u32);
+        for fact in header.facts {
+            bytes.put_u64(fact.question);
+            bytes.put_u64(fact.answer);
         }
         let marks = section::put(bytes, self.marks.as_flattened());
         bytes.extend_from_slice(payload);
         marks
+    }
+
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(self.kind, Kind::Absence)
     }
 
     pub(crate) fn is_held(&self) -> bool {
@@ -72,7 +74,7 @@ pub(crate) struct Entry {
 impl Entry {
     /// Neither compressed nor encrypted.
     pub(crate) fn plain(content: &Content, header: &Header<'_>) -> Self {
-        let facts_len = usize::from(header.has_origin()) * 4 + header.facts.len() * FACT_LEN;
+        let facts_len = 4 + header.facts.len() * FACT_LEN;
         let len = facts_len + 4 + content.marks.as_flattened().len() + content.len();
         let mut unsealed = Envelope::begin(content.kind.clone(), header, 0, len);
         let marks = content.write_body(header, &content.payload, &mut unsealed.bytes);

@@ -12,9 +12,8 @@ use chacha20poly1305::aead::{AeadInOut, Generate};
 use chacha20poly1305::{KeyInit, XChaCha20Poly1305, XNonce};
 use sha2::{Digest, Sha256};
 
-use super::header::Unreadable;
+use super::header::{Unreadable, protected};
 use super::section;
-use crate::store::IDENTITY_LEN;
 
 type KeyId = [u8; 4];
 
@@ -84,7 +83,7 @@ impl Keyring {
         let mut data = Vec::new();
         section::put(&mut data, self.namespace.as_bytes());
         section::put(&mut data, key.as_bytes());
-        data.extend_from_slice(&header[IDENTITY_LEN..]);
+        data.extend_from_slice(protected(header));
         data
     }
 }

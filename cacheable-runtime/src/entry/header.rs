@@ -2,15 +2,16 @@
 //! `docs/format.md` before changing it.
 //!
 //! ```text
-//! magic 4 | format 1 | checksum 8 | kind 1 | version 4 | stale ms 8
+//! magic 4 | format 1 | checksum 8 | in format 3: whether the stale window is cut off 1
+//!   | kind 1 | version 4 | stale ms 8
 //!   | tags: length 4, then for each a name and a version, each after its length 4
 //!   | from format 2: flags 1
-//!   | in format 3: the namespace's hash 8
+//!   | in format 3: the namespace's hash 8, the birth 24
 //!   | if it is tracked, its parts: length 4, 8 random bytes, then the list
 //!   | the body
 //! ```
 //!
-//! Numbers are big-endian, lengths count bytes, and the checksum is XXH3-64 of all that follows it.
+//! Numbers are big-endian, lengths count bytes, and the checksum is XXH3-64 of all from the kind on.
 
 use std::iter;
 use std::ops::Range;
@@ -21,19 +22,19 @@ use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::const_xxh3;
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::birth::Birth;
 use super::held::Held;
 use super::parts::{Part, Parts};
 use super::section;
 use crate::origin::Fact;
 use crate::policy::Codec;
 use crate::runtime::clock::FOREVER;
-use crate::store::{IDENTITY_LEN, MAGIC};
+use crate::store::{IDENTITY_LEN, MAGIC, stale_window};
 
-/// Written whenever it will do, since every release reads it.
 const PLAIN_FORMAT: u8 = 1;
 const FORMAT_WITH_FLAGS: u8 = 2;
-/// Its body starts with facts.
-const FORMAT_WITH_ORIGIN: u8 = 3;
+/// The only one that is written. Its body starts with facts.
+const FORMAT_WITH_ORIGIN: u8 = stale_window::FORMAT;
 
 const TRACKED: u8 = 1;
 pub(super) const COMPRESSED: u8 = 2;
@@ -63,13 +64,7 @@ pub(crate) struct Header<'a> {
     pub(crate) parts: Option<&'a Parts>,
     pub(crate) namespace: Namespace,
     pub(crate) facts: &'a [Fact],
-}
-
-impl Header<'_> {
-    /// Whether it needs the format that can record one.
-    pub(super) fn has_origin(&self) -> bool {
-        self.namespace != Namespace::NONE || !self.facts.is_empty()
-    }
+    pub(crate) birth: Birth,
 }
 
 /// A hash of a namespace's name. `staging:user:1` in `shop` is the same key as `user:1` in `shop:staging`.
@@ -77,8 +72,6 @@ impl Header<'_> {
 pub(crate) struct Namespace(u64);
 
 impl Namespace {
-    const NONE: Self = Self::named("");
-
     pub(crate) const fn named(name: &str) -> Self {
         Self(const_xxh3::xxh3_64(name.as_bytes()))
     }
@@ -107,7 +100,7 @@ pub(super) struct Unsealed {
 
 impl Unsealed {
     pub(super) fn seal(mut self) -> Envelope {
-        let checksum = xxh3_64(&self.bytes[CHECKSUM.end..]);
+        let checksum = xxh3_64(protected(&self.bytes));
         self.bytes[CHECKSUM].copy_from_slice(&checksum.to_be_bytes());
         Envelope {
             bytes: self.bytes.into_boxed_slice().into(),
@@ -148,27 +141,18 @@ impl Envelope {
             section::put(&mut tag_bytes, version.as_bytes());
         }
         flags |= header.parts.map_or(0, |_| TRACKED);
-        let namespace = header.has_origin().then_some(header.namespace);
-        let format = match (namespace, flags) {
-            (None, 0) => PLAIN_FORMAT,
-            (None, _) => FORMAT_WITH_FLAGS,
-            (Some(_), _) => FORMAT_WITH_ORIGIN,
-        };
-        let after_tags = usize::from(format != PLAIN_FORMAT) + namespace.map_or(0, |_| 8);
-        let mut bytes = Vec::with_capacity(
-            IDENTITY_LEN + 1 + 4 + 8 + 4 + tag_bytes.len() + after_tags + body_len,
-        );
+        let fixed_len = IDENTITY_LEN + 1 + 1 + 4 + 8 + 4 + 1 + 8 + Birth::LEN;
+        let mut bytes = Vec::with_capacity(fixed_len + tag_bytes.len() + body_len);
         bytes.put_slice(MAGIC);
-        bytes.put_u8(format);
-        bytes.put_bytes(0, CHECKSUM.len());
+        bytes.put_u8(FORMAT_WITH_ORIGIN);
+        bytes.put_bytes(0, CHECKSUM.len() + 1);
         bytes.put_u8(kind.byte());
         bytes.put_u32(header.version);
         bytes.put_u64(header.stale.as_millis() as u64);
         let tags = section::put(&mut bytes, &tag_bytes);
-        bytes.extend((format != PLAIN_FORMAT).then_some(flags));
-        if let Some(Namespace(hash)) = namespace {
-            bytes.put_u64(hash);
-        }
+        bytes.put_u8(flags);
+        bytes.put_u64(header.namespace.0);
+        header.birth.put(&mut bytes);
         let parts = match header.parts {
             Some(parts) => section::put(
                 &mut bytes,
@@ -180,7 +164,7 @@ impl Envelope {
             bytes: Bytes::new(),
             kind,
             flags,
-            namespace,
+            namespace: Some(header.namespace),
             version: header.version,
             stale: header.stale,
             tags,
@@ -210,14 +194,21 @@ impl Envelope {
     fn check(bytes: &[u8]) -> Option<(u8, u8)> {
         let mut rest = bytes.strip_prefix(MAGIC)?;
         let format = rest.try_get_u8().ok()?;
-        (rest.try_get_u64().ok()? == xxh3_64(rest)).then_some((format, *rest.first()?))
+        let checksum = rest.try_get_u64().ok()?;
+        let rest = protected(bytes);
+        (checksum == xxh3_64(rest)).then_some((format, *rest.first()?))
     }
 
     #[inline]
     fn read(bytes: Bytes, format: u8, kind: Kind) -> Option<Self> {
-        let mut rest = &bytes[IDENTITY_LEN + 1..];
+        let mut rest = &protected(&bytes)[1..];
         let version = rest.try_get_u32().ok()?;
-        let stale = Duration::from_millis(rest.try_get_u64().ok()?).min(FOREVER);
+        let mut stale = Duration::from_millis(rest.try_get_u64().ok()?).min(FOREVER);
+        match (format, bytes[stale_window::IS_CUT_OFF]) {
+            (FORMAT_WITH_ORIGIN, 1) if !stale.is_zero() => stale = Duration::ZERO,
+            (FORMAT_WITH_ORIGIN, 1..) => return None,
+            _ => {}
+        }
         let ending_here =
             |len, rest: &[u8]| bytes.len() - rest.len() - len..bytes.len() - rest.len();
         let mut list = section::take(&mut rest)?;
@@ -233,6 +224,9 @@ impl Envelope {
                 Some(Namespace(rest.try_get_u64().ok()?)),
             ),
         };
+        if namespace.is_some() {
+            rest.split_off(..Birth::LEN)?;
+        }
         let mut parts_len = 0;
         if flags & TRACKED != 0 {
             list = section::take(&mut rest)?;
@@ -297,6 +291,14 @@ impl Envelope {
     #[inline]
     pub(super) fn has_origin(&self) -> bool {
         self.namespace.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn birth(&self) -> Birth {
+        let after_namespace = self.namespace.map(|_| self.tags.end + 1 + 8);
+        after_namespace
+            .and_then(|at| Birth::read(&self.bytes[at..]))
+            .unwrap_or_default()
     }
 
     /// The last part of the entry's life, during which it is no longer fresh.
@@ -377,6 +379,15 @@ impl Kind {
             .chain([Self::Absence])
             .find(|kind| kind.byte() == byte)
     }
+}
+
+/// What the checksum covers of an entry, or of its start: all but its identity and the byte that a store may change.
+#[inline]
+pub(super) fn protected(entry: &[u8]) -> &[u8] {
+    let has_byte = entry.get(MAGIC.len()) == Some(&FORMAT_WITH_ORIGIN);
+    entry
+        .get(IDENTITY_LEN + usize::from(has_byte)..)
+        .unwrap_or_default()
 }
 
 fn take_tag<'a>(rest: &mut &'a [u8]) -> Option<(&'a str, &'a str)> {

@@ -7,6 +7,7 @@
 mod advice;
 #[cfg(feature = "bincode")]
 mod bincode;
+mod birth;
 mod body;
 mod codec;
 mod coder;
@@ -31,6 +32,7 @@ mod round_trip;
 mod section;
 mod shape;
 
+pub(crate) use birth::Birth;
 pub(crate) use body::{Content, Entry};
 pub use codec::Absence;
 pub(crate) use coder::Coder;

@@ -21,15 +21,6 @@ pub(crate) fn spawn(task: impl Future<Output = ()> + Send + 'static) {
     }
 }
 
-/// Blocks this thread while the library's runs `task`.
-pub(crate) fn block_on<T: Send + 'static>(
-    task: impl Future<Output = T> + Send + 'static,
-) -> Option<T> {
-    let (done, output) = std::sync::mpsc::channel();
-    spawn(async move { _ = done.send(task.await) });
-    output.recv().ok()
-}
-
 /// Drops values of the user's types. Their `Drop` could block or panic, so it never runs on the
 /// library's thread.
 pub(crate) fn drop_elsewhere(values: impl Send + 'static) {

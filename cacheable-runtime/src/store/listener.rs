@@ -20,6 +20,10 @@ pub(crate) enum Notification {
     Unlocked(SmolStr),
     /// An eviction or a put.
     Changed(Name),
+    /// A writer has begun.
+    Marked(Name),
+    /// With the clear's number.
+    Cleared(u64),
     /// Notifications flow from now on, and may be relied on until then. Whatever came before was missed.
     Subscribed(Instant),
     /// A heartbeat has extended that.

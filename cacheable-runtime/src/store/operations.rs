@@ -9,8 +9,10 @@ use futures_util::stream::BoxStream;
 use smol_str::SmolStr;
 
 use super::listener::Listener;
+use super::mark::{Mark, Seized};
 use super::name::Name;
 use super::owner::{Owner, Writer};
+pub(crate) use crate::client::lineage::{Lineage, Restart};
 pub(crate) use crate::client::lookup::{CHUNK, Life, Record};
 use crate::error::Error;
 use crate::inspection::LockInfo;
@@ -53,7 +55,7 @@ pub(crate) trait Store: Send + Sync {
     ) -> Pending<'a, Option<Record>>;
 
     /// Reads tag versions, and of each entry only its [`Identity`].
-    fn heads<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Record>>;
+    fn heads<'a>(&'a self, names: &'a [Name], life: Life) -> Pending<'a, Option<Record>>;
 
     /// For each key, the first of these that applies: returns an awaited load's handover, returns the
     /// entry unless it is the rejected one, takes the lock, or marks the lock as watched.
@@ -66,23 +68,40 @@ pub(crate) trait Store: Send + Sync {
     ) -> Pending<'a, Acquired>;
 
     /// Takes each lock under a new token, whoever holds it. `None` is a foreign key.
-    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>>;
+    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Seized>>;
 
-    /// Reads or creates tag versions, which then live at least a lease. `None` is a foreign key.
+    /// Reads or creates tag versions, which then live at least a lease unless they are marked. `None` is a foreign key.
     fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>>;
 
-    /// Lengthens the life of locks and tag versions. `false` means that the token is gone.
-    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, bool>;
+    /// Lengthens the life of locks and tag versions. Returns that life, or less for a version that is marked.
+    /// `None` means that the token is gone.
+    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, Option<Duration>>;
 
     /// Stores each entry and deletes its lock, if the lock still holds the token. Stored or not, a
-    /// load's entry is also handed over, if waiters have asked for that.
+    /// load's entry is also handed over, if waiters have asked for that. A lock that has met a mark cuts its entry short.
     fn commit<'a>(&'a self, commits: &'a [Commit], writer: Writer) -> Pending<'a, Committed>;
 
     /// Gives up locks without a value, if their owner still has them.
     fn release<'a>(&'a self, releases: &'a [Release]) -> Pending<'a, ()>;
 
-    /// Deletes entries with their locks, and tag versions. `false` is a foreign key.
-    fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool>;
+    /// Sets each writer's mark, and cuts the entry or the tag's version to one lease.
+    fn mark<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, ()>;
+
+    /// How long each name stays marked, if it is.
+    fn marked_for<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Duration>>;
+
+    /// Deletes entries with their locks, and tag versions. Each writer's mark then lasts as long as is given
+    /// here, which may be no time. `false` is a foreign key.
+    fn evict<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, bool>;
+
+    /// The number of the last clear, or 0. `None` if this user may not read it.
+    fn last_clear(&self) -> BoxFuture<'_, Result<Option<u64>, Error>>;
+
+    /// The highest number that any process may have read, also of a clear that has failed halfway.
+    fn highest_clear(&self) -> BoxFuture<'_, Result<u64, Error>>;
+
+    /// Raises the number of the last clear to this one, and tells every process.
+    fn clear(&self, number: u64) -> BoxFuture<'_, Result<(), Error>>;
 
     /// Reads an entry and its lock, and changes nothing.
     fn inspect<'a>(
@@ -100,11 +119,18 @@ pub(crate) trait Store: Send + Sync {
     /// Runs an operation that changes nothing, and fails where none ever could succeed.
     fn try_script(&self) -> BoxFuture<'_, Result<(), Error>>;
 
-    /// Whether other processes use it too, and so need to be told of changes.
+    /// Whether other processes use it too, and so need to be told of changes. If not, an operation cannot
+    /// fail, and is done when it is called.
     fn is_shared(&self) -> bool;
 
     /// Whether every operation would fail without being sent.
     fn is_down(&self) -> bool;
+
+    /// What is known of the servers' restarts and replacements.
+    fn lineage(&self) -> &Lineage;
+
+    /// Connects again where a connection was lost, so that [`Self::lineage`] is up to date. Returns whether all are up.
+    fn follow_servers(&self) -> BoxFuture<'_, bool>;
 
     /// Reports what all processes do, whenever the listener is interested. Called at most once.
     fn subscribe(&self, listener: Arc<dyn Listener>);
@@ -326,7 +352,10 @@ pub(crate) struct Commit {
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Committed {
-    Stored,
+    Stored {
+        /// The life that a mark has left it, all of which is fresh.
+        cut_to: Option<Duration>,
+    },
     TokenLost,
     Foreign,
 }

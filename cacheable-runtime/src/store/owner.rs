@@ -27,12 +27,14 @@ pub(super) static CLIENT_NAME: LazyLock<String> = LazyLock::new(|| {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Writer {
     Load,
-    /// Evicts where it cannot store, and always tells other processes.
+    /// A `refresh` or `Cache::put`. It evicts where it cannot store, and always tells other processes.
+    Refresh,
+    /// The same for `#[cache_put]`, whose body writes the row. It has a mark, which does not cut its own entry short.
     Put,
 }
 
-/// Names one try at a lock. It is known before the try is sent, so a lost reply can be undone.
-#[derive(Clone, Copy, PartialEq)]
+/// Names one try at a lock, or one writer. It is known before a command is sent, so a lost reply can be undone.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Owner(pub(crate) Uuid);
 
 impl Owner {

@@ -4,3 +4,4 @@ pub(crate) mod convert;
 pub(crate) mod error_holding;
 pub(crate) mod keys;
 pub(crate) mod nature;
+pub(crate) mod transaction;

@@ -51,6 +51,7 @@ pub struct Receiver;
 
 pub trait Nature: Copy + Default {
     const IS_HANDLE: bool = false;
+    const IS_OPAQUE: bool = false;
 
     /// What an opaque struct is, given a field of this nature: a handle if the field is one, else still opaque.
     type Sign: Nature;
@@ -85,6 +86,7 @@ impl Nature for Data {
 }
 
 impl Nature for Opaque {
+    const IS_OPAQUE: bool = true;
     type Sign = Self;
     type Or<Other: Nature> = Other::Sign;
 }

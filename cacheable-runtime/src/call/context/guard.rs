@@ -1,80 +1,13 @@
-//! Evictions that belong to a write: when they are applied, and what happens if it is cut short.
+//! A write from its marks to its evictions, however it ends.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
-use crate::engine::{Engine, EvictionTarget, PendingEvictions};
-
-tokio::task_local! {
-    static TRANSACTION: Arc<Transaction>;
-}
-
-/// Runs `future`, which writes inside a database transaction and commits it.
-///
-/// Within it, cached functions run their bodies and store nothing, since they may see rows that
-/// are not committed. Evictions of every kind, and puts as evictions, are held back until the
-/// outermost `in_transaction` ends: by returning anything, by a panic or by being dropped.
-///
-/// It does not reach into a task that `future` spawns.
-///
-/// The returned future is `Send` only if the output of `future` is, because that is held while the
-/// evictions are sent. For an error such as `Box<dyn Error>`, use `Box<dyn Error + Send + Sync>`.
-///
-/// ```
-/// # use cacheable_runtime::{cache_evict, in_transaction};
-/// # struct Tx; impl Tx { async fn commit(self) -> std::io::Result<()> { Ok(()) } }
-/// #[cache_evict(key = "user:<id>")]
-/// async fn rename(tx: &mut Tx, id: u64, name: &str) -> std::io::Result<()> {
-///     // UPDATE users SET name = …
-/// #   Ok(())
-/// }
-///
-/// # async fn example(mut tx: Tx) -> std::io::Result<()> {
-/// in_transaction(async {
-///     rename(&mut tx, 42, "Ada").await?;
-///     tx.commit().await
-/// })
-/// .await // "user:42" is evicted here, after the commit
-/// # }
-/// ```
-pub async fn in_transaction<F: IntoFuture>(future: F) -> F::Output {
-    if is_in_transaction() {
-        return future.await;
-    }
-    let transaction = Arc::new(Transaction::default());
-    let output = TRANSACTION
-        .scope(transaction.clone(), future.into_future())
-        .await;
-    let writes = std::mem::take(&mut *transaction.0.lock());
-    // All are pending before the first is awaited, so that a cancellation loses none.
-    for evictions in Vec::from_iter(merged(writes).iter_mut().map(WriteGuard::take_evictions)) {
-        evictions.deliver().await;
-    }
-    output
-}
-
-#[derive(Default)]
-struct Transaction(Mutex<Vec<WriteGuard>>);
-
-#[inline]
-pub(crate) fn is_in_transaction() -> bool {
-    TRANSACTION.try_with(|_| ()).is_ok()
-}
-
-/// Joins neighbours, so that a transaction's evictions usually go in one command.
-fn merged(mut writes: Vec<WriteGuard>) -> Vec<WriteGuard> {
-    writes.dedup_by(|later, earlier| {
-        let is_alike =
-            Arc::ptr_eq(&later.engine, &earlier.engine) && later.repeats == earlier.repeats;
-        if is_alike {
-            earlier.targets.append(&mut later.targets);
-        }
-        is_alike
-    });
-    writes
-}
+use super::transaction::Transaction;
+use crate::engine::{Engine, EvictionTarget, PendingEvictions, RunningMarks};
+use crate::report::Problem;
+use crate::runtime::clock::FOREVER;
+use crate::store::{Owner, Writer};
 
 /// What a write that is under way must evict.
 ///
@@ -84,64 +17,110 @@ fn merged(mut writes: Vec<WriteGuard>) -> Vec<WriteGuard> {
 /// 2. A reader loads the old row and stores it.
 /// 3. The commit lands.
 ///
-/// So it evicts at once, and again one lease later.
+/// So its key stays marked as long as a killed writer's does, and what the reader stores is brief.
 pub(crate) struct WriteGuard {
     engine: Arc<Engine>,
     pub(crate) targets: Vec<EvictionTarget>,
-    /// The delays after which it evicts again.
-    repeats: Vec<Duration>,
+    marks: RunningMarks,
+    /// How long after the commit a read may still find the old row, as far as the user has said.
+    pub(crate) again_after: Duration,
+    /// Whether the function was given a database transaction.
+    pub(crate) has_transaction: bool,
+    /// Whether the commit may land at any time after the eviction.
+    may_commit_later: bool,
     transaction: Option<Arc<Transaction>>,
 }
 
 impl WriteGuard {
-    pub(crate) fn begin(
-        engine: &Arc<Engine>,
-        targets: Vec<EvictionTarget>,
-        again_after: Option<Duration>,
-    ) -> Self {
+    pub(crate) fn new(engine: &Arc<Engine>, targets: Vec<EvictionTarget>) -> Self {
+        Self::named(engine, targets, Owner::new(Writer::Put))
+    }
+
+    /// For a put, whose commit ends the marks of its lease's owner.
+    pub(crate) fn named(engine: &Arc<Engine>, targets: Vec<EvictionTarget>, writer: Owner) -> Self {
         Self {
             engine: engine.clone(),
             targets,
-            repeats: Vec::from_iter(again_after),
-            transaction: TRANSACTION.try_with(Arc::clone).ok(),
+            marks: RunningMarks::new(&engine.marks, writer),
+            again_after: Duration::ZERO,
+            has_transaction: false,
+            may_commit_later: false,
+            transaction: Transaction::current(),
         }
     }
 
-    /// Whether its evictions wait for the end of a transaction.
-    pub(crate) fn is_deferred(&self) -> bool {
-        self.transaction.is_some()
+    /// Whether the write is not yet committed when its function returns.
+    pub(crate) fn is_in_transaction(&self) -> bool {
+        self.transaction.is_some() || self.has_transaction
     }
 
-    /// The write is over: evicts now, or when its transaction ends.
-    pub(crate) fn finish(mut self) -> impl Future<Output = ()> + Send + 'static {
-        self.defer();
-        self.take_evictions().deliver()
+    /// Must end before the write begins.
+    pub(crate) async fn mark(&self) {
+        let rendered = self
+            .targets
+            .iter()
+            .filter(|target| target.key().is_rendered());
+        self.marks
+            .set(rendered.map(EvictionTarget::name).collect())
+            .await;
+    }
+
+    /// The function has returned: evicts now, or when its transaction ends.
+    pub(crate) async fn finish(self) {
+        // The commit is yet to come, so it is not too late for the targets that are new.
+        if self.transaction.is_some() {
+            self.mark().await;
+        }
+        if let Some(evictions) = self.end() {
+            evictions.deliver().await;
+        }
+    }
+
+    /// The same for a caller that cannot await. Dropping the result leaves the evictions to the queue.
+    pub(crate) fn end(mut self) -> Option<PendingEvictions> {
+        if let Some(transaction) = self.transaction.take() {
+            transaction.add(self);
+            return None;
+        }
+        if let Some(target) = self.targets.first().filter(|_| self.has_transaction) {
+            let message = "a writer is given a transaction outside `in_transaction`, so the old value can be served for one \
+                           `lease` after the commit; put `in_transaction` around the writer and the commit";
+            self.engine
+                .report
+                .log_once(target.key(), Problem::WriterInTransaction, message);
+            self.may_commit_later = true;
+        }
+        Some(self.into_evictions())
     }
 
     /// Nothing was written.
     pub(crate) fn dismiss(mut self) {
         self.targets.clear();
+        self.marks.withdraw();
     }
 
-    fn defer(&mut self) {
-        if let Some(transaction) = self.transaction.take() {
-            let targets = std::mem::take(&mut self.targets);
-            let write = Self {
-                engine: self.engine.clone(),
-                targets,
-                repeats: std::mem::take(&mut self.repeats),
-                transaction: None,
-            };
-            transaction.0.lock().push(write);
-        }
+    pub(super) fn into_evictions(mut self) -> PendingEvictions {
+        self.take_evictions()
     }
 
     fn take_evictions(&mut self) -> PendingEvictions {
-        let targets = std::mem::take(&mut self.targets);
-        for delay in self.repeats.drain(..).filter(|_| !targets.is_empty()) {
-            self.engine.evictions.evict_after(delay, targets.clone());
-        }
-        self.engine.evictions.prepare(targets)
+        let Engine {
+            marks,
+            limits,
+            evictions,
+            ..
+        } = &*self.engine;
+        let again_after = self.again_after.min(FOREVER);
+        let marked_for = match self.may_commit_later {
+            true => marks.life + again_after,
+            false => again_after.max(limits.lease),
+        };
+        self.marks.stop();
+        evictions.prepare(
+            std::mem::take(&mut self.targets),
+            self.marks.writer,
+            marked_for,
+        )
     }
 }
 
@@ -150,10 +129,14 @@ impl Drop for WriteGuard {
         if self.targets.is_empty() {
             return;
         }
-        let lease = self.engine.limits.lease;
-        let lag = self.repeats.last().map(|lag| lease.saturating_add(*lag));
-        self.repeats = [lease].into_iter().chain(lag).collect();
-        self.defer();
-        drop(self.take_evictions());
+        self.may_commit_later = true;
+        match self.transaction.take() {
+            Some(transaction) => {
+                let mut rest = Self::new(&self.engine, Vec::new());
+                rest.transaction = None;
+                transaction.add(std::mem::replace(self, rest));
+            }
+            None => drop(self.take_evictions()),
+        }
     }
 }

@@ -1,15 +1,19 @@
 //! What a call inherits from the code around it: the default cache, and the bodies that it is in.
 //!
-//! `tracker` collects the parts of such a body, and `guard` holds evictions back until a transaction ends.
+//! `tracker` collects the parts of such a body. A writer's body has a `guard` for its evictions, which a `transaction`
+//! holds back, and `written` tells the calls inside it what they must not read.
 
 pub(crate) mod guard;
 pub(super) mod tracker;
+pub(crate) mod transaction;
+pub(super) mod written;
 
 use std::borrow::Cow;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use self::tracker::Tracker;
+use self::written::{WRITTEN, Written};
 use crate::engine::{Covered, Engine, LoadPermit};
 use crate::key::Key;
 use crate::list::PerKey;
@@ -123,10 +127,11 @@ pub(crate) fn is_nested() -> bool {
 
 /// Takes all this along to a spawned task, which inherits none of it.
 pub(crate) fn carry<F: Future>(task: F) -> impl Future<Output = F::Output> {
-    SCOPE.scope(
-        scoped(),
-        LOADING.scope(frame(), tracing::Instrument::in_current_span(task)),
-    )
+    let task = WRITTEN.scope(
+        Written::current(),
+        tracing::Instrument::in_current_span(task),
+    );
+    SCOPE.scope(scoped(), LOADING.scope(frame(), task))
 }
 
 /// Keeps the body's future, however large, out of the caller's future and stack frame.

@@ -36,6 +36,8 @@ struct TrackerState {
     /// A part that no other process could check.
     kept_here: Option<Key>,
     has_outage: bool,
+    /// Whether a part was read inside its own writer, or in a transaction.
+    has_uncommitted_part: bool,
 }
 
 /// What a body was built from, once it has ended.
@@ -45,6 +47,8 @@ pub(crate) struct Tracked {
     fresh: Duration,
     reach: Reach,
     obstacle: Option<(Problem, String)>,
+    /// Then not even its waiters may have it.
+    pub(crate) has_uncommitted_part: bool,
 }
 
 impl Tracker {
@@ -62,6 +66,10 @@ impl Tracker {
 
     pub(crate) fn announce(&self, key: Option<&Key>) {
         *self.state.lock().unsettled.entry(key.cloned()).or_default() += 1;
+    }
+
+    pub(crate) fn note_uncommitted_part(&self) {
+        self.state.lock().has_uncommitted_part = true;
     }
 
     /// An entry without `fresh_until` is not stored, as when it was voided. What is built from it is then a miss at once, but it
@@ -102,21 +110,23 @@ impl Tracker {
     pub(crate) fn finish(&self, query: &Query, entries: usize) -> Tracked {
         let state = std::mem::take(&mut *self.state.lock());
         let obstacle = state.obstacle(query, entries);
+        let is_storable = obstacle.is_none();
         Tracked {
             fresh: state
                 .fresh_until
                 .map_or(Duration::MAX, |until| until - entry_clock::now()),
-            reach: match obstacle {
-                Some(_) => Reach::Waiters,
-                None if state.has_outage => Reach::Process,
-                None => Reach::Store,
+            reach: match is_storable {
+                false => Reach::Waiters,
+                true if state.has_outage => Reach::Process,
+                true => Reach::Store,
             },
-            parts: Arc::new(if obstacle.is_some() {
-                Parts::default()
-            } else {
+            parts: Arc::new(if is_storable {
                 state.parts
+            } else {
+                Parts::default()
             }),
             obstacle,
+            has_uncommitted_part: state.has_uncommitted_part,
         }
     }
 }

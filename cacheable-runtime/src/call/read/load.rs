@@ -12,8 +12,8 @@ use crate::call::typed::draft::Unstored;
 use crate::call::typed::layout::Flaw;
 use crate::call::typed::values::Values;
 use crate::call::write::put::store_or_evict;
-use crate::engine::{CommitStatus, Draft, Engine, KeyRecord, Lease, Need, Query, Sample, suspect};
-use crate::entry::Comparison;
+use crate::engine::{CommitStatus, Draft, Engine, KeyRecord, Lease, Need, Query, suspect};
+use crate::entry::{Comparison, Entry};
 use crate::key::Key;
 use crate::list::PerKey;
 use crate::policy::Home;
@@ -27,7 +27,7 @@ pub(super) struct Load {
     /// The positions of all that the body is asked for, in order: also of keys that pass the cache by, and of the samples.
     pub(super) asked: PerKey<usize>,
     /// The hits that it verifies.
-    samples: Vec<(usize, Sample)>,
+    samples: Vec<(usize, Entry)>,
     /// Made when the body begins, which with `spawn` is in another task.
     frame: Option<Arc<Frame>>,
 }
@@ -138,7 +138,7 @@ impl Load {
 
     pub(super) async fn commit(&mut self, call: &Call) {
         let monitor = self.lease.monitor();
-        let guard = WriteGuard::begin(&call.engine, Vec::new(), None);
+        let guard = WriteGuard::new(&call.engine, Vec::new());
         monitor
             .run(pin!(store_or_evict(&mut self.lease, &call.queries, guard)))
             .await;
@@ -208,6 +208,13 @@ fn draft(
     }
     let mut draft = draft.ok()?;
     if let Some(tracked) = tracked {
+        if tracked.has_uncommitted_part {
+            tracing::debug!(key = %query.key, "not stored: a part was read inside its writer, or in a transaction");
+            call.tracker
+                .iter()
+                .for_each(|outer| outer.note_uncommitted_part());
+            return None;
+        }
         tracked.limit(&call.engine, &query.key, &mut draft);
     }
     Some(draft)
@@ -216,16 +223,15 @@ fn draft(
 fn verify(
     call: &Call,
     at: usize,
-    sample: &Sample,
+    sample: &Entry,
     tracked: Option<&Tracked>,
     values: &mut dyn Values,
 ) {
     let query = &call.queries[at];
     let is_flawed = values.flaw(at).is_some();
-    let is_comparable =
-        !is_flawed && tracked.is_none_or(|tracked| tracked.agrees_with(&sample.entry));
+    let is_comparable = !is_flawed && tracked.is_none_or(|tracked| tracked.agrees_with(sample));
     if let Some(comparison) = is_comparable
-        .then(|| values.compare(at, &sample.entry, &query.policy))
+        .then(|| values.compare(at, sample, &query.policy))
         .flatten()
     {
         call.engine.report.count(&query.key, Event::Verified);
@@ -235,7 +241,7 @@ fn verify(
     }
     // The body around this call has the entry as its part, and must be built from that very value.
     if let Some(tracker) = &call.tracker
-        && (is_flawed || !values.decode(at, &sample.entry))
+        && (is_flawed || !values.decode(at, sample))
     {
         tracker.announce(Some(&query.key));
     }

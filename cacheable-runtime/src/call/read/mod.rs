@@ -2,6 +2,7 @@
 //!
 //! This is compiled for each function, so it only awaits the body between the steps of a `reader`.
 
+mod bypass;
 mod load;
 mod reader;
 mod slots;
@@ -14,7 +15,7 @@ use std::task::{Context, Poll};
 use self::reader::Reader;
 use self::spawn::SpawnedLoad;
 use super::codegen::error_holding::{CannotHold, ErrorHolding};
-use super::context::guard::is_in_transaction;
+use super::context::transaction::is_in_transaction;
 use super::context::{self, boxed};
 use super::target::Target;
 use super::typed::layout::{Answer, Layout, Single};

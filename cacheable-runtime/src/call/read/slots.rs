@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use crate::call::context::guard::is_in_transaction;
+use super::bypass::{first_state, may_be_uncommitted};
 use crate::call::context::tracker::Tracker;
-use crate::call::context::{self, Active, Frame};
+use crate::call::context::written::Written;
+use crate::call::context::{self, Active};
 use crate::call::target::{Queries, Target};
 use crate::call::typed::values::Values;
 use crate::engine::{CopyPermit, lookup};
-use crate::engine::{Engine, Found, Miss, Need, Query, Resolver, Sample, Verdict, Verdicts};
+use crate::engine::{Found, Miss, Need, Query, Resolver, Verdict, Verdicts};
 use crate::entry::Entry;
 use crate::list::PerKey;
 use crate::policy::Home;
-use crate::runtime::entry_clock::{self, Instant};
 use crate::stats::Event;
 
 /// What is asked, and of which cache.
@@ -23,6 +23,8 @@ pub(crate) struct Call {
     pub(crate) tracker: Option<Arc<Tracker>>,
     /// Whether it is inside a cached body. A value that may lag is then not used, or it would be stored anew.
     is_nested: bool,
+    /// What the writers around this call are writing.
+    written: Option<Arc<Written>>,
 }
 
 /// What the call has in hand for each key. A key that it has missed also has a `KeyRecord` in the engine.
@@ -46,10 +48,10 @@ pub(crate) enum Slot {
     Answered,
 }
 
+#[derive(Default)]
 pub(crate) struct Samples {
-    asked: Instant,
     /// Each with the position of its key.
-    pub(crate) hits: Vec<(usize, Sample)>,
+    pub(crate) hits: Vec<(usize, Entry)>,
 }
 
 /// Each with the position of its key.
@@ -64,6 +66,7 @@ impl Call {
             cache,
             queries,
             is_sampled,
+            has_transaction,
         }) = target
         else {
             tracker.inspect(|tracker| tracker.announce(None));
@@ -81,9 +84,14 @@ impl Call {
             }
             return None;
         };
+        let written = Written::current();
         let mut states = PerKey::with_capacity(queries.len());
         for query in queries.iter() {
-            states.push(first_state(&engine, query, frame.as_deref()));
+            let reason = may_be_uncommitted(&engine, query, has_transaction, written.as_deref());
+            tracker
+                .filter(|_| reason.is_some())
+                .inspect(|tracker| tracker.note_uncommitted_part());
+            states.push(first_state(&engine, query, frame.as_deref(), reason));
         }
         if states.iter().all(|slot| *slot == Slot::Uncached) {
             return None;
@@ -99,12 +107,7 @@ impl Call {
             .unwrap_or_else(|| engine.tunings.samples(engine.tunings.of(key)))
             && !is_recursion()
             && (policy.home == Home::Store || values.has_equality());
-        let samples = is_sampled.then(|| {
-            Box::new(Samples {
-                asked: entry_clock::now(),
-                hits: Vec::new(),
-            })
-        });
+        let samples = is_sampled.then(Box::default);
         let tracker = tracker
             .filter(|tracker| tracker.can_follow(&engine))
             .cloned();
@@ -114,6 +117,7 @@ impl Call {
                 queries,
                 tracker,
                 is_nested: frame.is_some(),
+                written,
             },
             Slots { states, samples },
         ))
@@ -146,13 +150,15 @@ impl Call {
 
     /// Returns whether the copy is an absence, if there is one.
     pub(crate) fn read_copy(&self, at: usize, values: &mut dyn Values) -> Option<bool> {
-        let copy = (!self.is_nested).then(|| lookup::copy(&self.engine, &self.queries[at]))??;
+        // A copy does not know its parts by name, so inside a writer only the entry can tell if it has one of those.
+        let find = || lookup::copy(&self.engine, &self.queries[at], self.written.is_some());
+        let copy = (!self.is_nested).then(find)??;
         values.read_copy(at, &copy).then_some(copy.is_absence)
     }
 
     /// One verdict for each slot that is missing, or none for a `refresh`.
     pub(crate) async fn look_up(&self, slots: &Slots) -> Verdicts {
-        let needs_life = self.tracker.is_some() || slots.samples.is_some();
+        let needs_life = self.tracker.is_some();
         if let ([query], [Slot::Missing]) = (&*self.queries, &*slots.states)
             && query.is_plain()
             && !needs_life
@@ -205,11 +211,21 @@ impl Call {
         let query = &self.queries[at];
         let slot = &mut slots.states[at];
         let miss = match verdict {
+            Verdict::Fresh(found) | Verdict::Stale(found) | Verdict::KeptInOutage(found, _)
+                if self.is_being_written(found) =>
+            {
+                tracing::debug!(key = %query.key, "not cached: the call is inside a writer of a tag or a part of its entry");
+                self.tracker
+                    .iter()
+                    .for_each(|tracker| tracker.note_uncommitted_part());
+                *slot = Slot::Uncached;
+                return Ok(());
+            }
             Verdict::Fresh(found) if self.take(at, found, values) => {
                 self.count_hit(at, found);
                 *slot = Slot::Answered;
-                if let Some(Samples { asked, hits }) = slots.samples.as_deref_mut() {
-                    hits.extend(Sample::of(found, *asked).map(|sample| (at, sample)));
+                if let Some(Samples { hits }) = slots.samples.as_deref_mut() {
+                    hits.push((at, found.entry.clone()));
                 }
                 return Ok(());
             }
@@ -300,7 +316,14 @@ impl Call {
     }
 
     fn may_use(&self, found: &Found) -> bool {
-        !(found.may_lag && self.is_nested)
+        !(found.may_lag && self.is_nested || self.is_being_written(found))
+    }
+
+    #[inline]
+    fn is_being_written(&self, found: &Found) -> bool {
+        self.written
+            .as_ref()
+            .is_some_and(|written| written.reaches(&found.entry))
     }
 
     fn count_hit(&self, at: usize, found: &Found) {
@@ -333,29 +356,5 @@ impl Slots {
         (0..self.states.len())
             .filter(|&at| is_wanted(self.states[at]))
             .collect()
-    }
-}
-
-#[inline]
-fn first_state(engine: &Arc<Engine>, query: &Query, frame: Option<&Frame>) -> Slot {
-    let key = &query.key;
-    if frame.is_some_and(|frame| frame.is_loading(engine, key)) {
-        tracing::debug!(%key, "not cached: the call is inside the body that loads or puts this key");
-        return Slot::Uncached;
-    }
-    let reason = if is_in_transaction() {
-        "the call is inside `in_transaction`"
-    } else if engine.tunings.of(key).is_off {
-        "its template is switched off by `tune`"
-    } else if engine.accepts(query) {
-        return Slot::Missing;
-    } else {
-        return Slot::Uncached;
-    };
-    tracing::debug!(%key, "not cached: {reason}");
-    if query.policy.is_refresh {
-        Slot::ToEvict
-    } else {
-        Slot::Uncached
     }
 }

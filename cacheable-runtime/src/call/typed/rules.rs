@@ -11,7 +11,8 @@ use super::layout::{Answer, Layout, Single};
 use super::returns::ResultOf;
 use crate::call::codegen::convert::IntoExpiry;
 use crate::call::context;
-use crate::call::context::guard::is_in_transaction;
+use crate::call::context::transaction::is_in_transaction;
+use crate::call::context::written::Written;
 use crate::call::target::Target;
 use crate::engine::CopyValue;
 use crate::engine::lookup;
@@ -137,18 +138,21 @@ impl<'a, R, T> Rules<'a, R, T> {
     /// The whole of a local hit, before any future is made.
     #[inline]
     pub fn local_hit(&self, target: &mut Option<Target>) -> Option<R> {
-        let target = target.as_mut().filter(|_| !is_in_transaction())?;
+        let target = target
+            .as_mut()
+            .filter(|target| !target.has_transaction && !is_in_transaction())?;
         let engine = target.cache.0.as_ref()?;
         let query = target.queries.first()?;
         let tuning = engine.tunings.of(&query.key);
         if tuning.is_off
             || query.policy.is_refresh
             || context::is_nested()
+            || Written::current().is_some()
             || *target.is_sampled.insert(engine.tunings.samples(tuning))
         {
             return None;
         }
-        let copy = lookup::copy(engine, query)?;
+        let copy = lookup::copy(engine, query, false)?;
         let mut answer = None;
         self.read_copy(&copy, &mut answer).then_some(())?;
         engine

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use crate::call::codegen::error_holding::ErrorHolding;
 use crate::call::context::guard::WriteGuard;
+use crate::call::context::written::Written;
 use crate::call::context::{Handle, boxed};
 use crate::call::typed::returns::ReturnKind;
 use crate::engine::EvictionTarget;
 use crate::key::Key;
-use crate::runtime::tasks;
 
 /// What to evict around a function whose value is a `T`, in the order written.
 #[must_use]
@@ -19,7 +19,8 @@ pub struct Eviction<'a, T> {
     /// Each with the number of known targets that come before it.
     from_result: Vec<(usize, FromResult<'a, T>)>,
     always: bool,
-    again_after: Option<Duration>,
+    again_after: Duration,
+    has_transaction: bool,
 }
 
 type FromResult<'a, T> = Box<dyn FnOnce(&T) -> Vec<EvictionTarget> + Send + 'a>;
@@ -30,8 +31,9 @@ impl<'a, T> Eviction<'a, T> {
             cache,
             known: Vec::new(),
             from_result: Vec::new(),
-            always: false,
-            again_after: None,
+            always: true,
+            again_after: Duration::ZERO,
+            has_transaction: false,
         }
     }
 
@@ -70,7 +72,12 @@ impl<'a, T> Eviction<'a, T> {
     }
 
     pub fn again_after(mut self, delay: Duration) -> Self {
-        self.again_after = Some(delay);
+        self.again_after = delay;
+        self
+    }
+
+    pub fn with_transaction(mut self, has_transaction: bool) -> Self {
+        self.has_transaction = has_transaction;
         self
     }
 }
@@ -88,12 +95,16 @@ pub fn evict<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
             from_result,
             always,
             again_after,
+            has_transaction,
         }) = eviction
         else {
             return boxed(body).await;
         };
-        let mut write = WriteGuard::begin(&engine, known, again_after);
-        let outcome = match (kind.split)(boxed(body).await) {
+        let mut write = WriteGuard::new(&engine, known);
+        write.again_after = again_after;
+        write.has_transaction = has_transaction;
+        write.mark().await;
+        let outcome = match (kind.split)(Written::around(&write.targets, boxed(body)).await) {
             Ok(answer) => Ok(answer),
             Err(error) if !always => {
                 write.dismiss();
@@ -101,9 +112,9 @@ pub fn evict<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
             }
             Err(error) => match H::hold(error) {
                 Ok(held) => Err(held),
-                // The eviction must land before the call returns, and the future must stay `Send`.
+                // The future must stay `Send`, so the evictions are queued.
                 Err(error) => {
-                    tasks::block_on(write.finish());
+                    drop(write.end());
                     return error;
                 }
             },

@@ -1,9 +1,12 @@
 //! `#[cache_put]` and `Cache::put`, and the ending that a `refresh` shares with them.
 
 use std::pin::Pin;
-use std::sync::Arc;
 
-use crate::call::context::guard::{WriteGuard, is_in_transaction};
+use futures_util::future::{OptionFuture, join};
+
+use crate::call::codegen::error_holding::ErrorHolding;
+use crate::call::context::guard::WriteGuard;
+use crate::call::context::written::Written;
 use crate::call::context::{Active, Frame, Handle, boxed};
 use crate::call::target::{Queries, Target};
 use crate::call::typed::draft::{self, Unstored};
@@ -15,26 +18,65 @@ use crate::entry::Traits;
 use crate::error::{Error, ErrorKind};
 use crate::key::Key;
 use crate::policy::Policy;
+use crate::runtime::entry_clock;
 
-pub fn put<R, T, L: Layout<R, T>, F: Future<Output = R>>(
-    target: Option<Target>,
+/// What an attribute knows before its body.
+struct Plan {
+    engine: Active,
+    /// The keys that are known.
+    queries: Queries,
+    /// The policy of the key that the result gives.
+    later_policy: Option<Policy>,
+    /// The `condition`. If it is false, the keys are only evicted.
+    stores: bool,
+    has_transaction: bool,
+}
+
+pub fn put<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output = R>>(
+    Target {
+        cache,
+        queries,
+        has_transaction,
+        ..
+    }: Target,
+    stores: bool,
     rules: Rules<'_, R, T, L>,
+    holding: H,
     body: impl FnOnce() -> F,
 ) -> Pin<Box<impl Future<Output = R>>> {
-    let target = target.and_then(|Target { cache, queries, .. }| Some((cache.0?, queries, None)));
-    Box::pin(around_body(target, None::<fn(&T) -> Key>, rules, body))
+    let plan = cache.0.map(|engine| Plan {
+        engine,
+        queries,
+        later_policy: None,
+        stores,
+        has_transaction,
+    });
+    Box::pin(around_body(
+        plan,
+        None::<fn(&T) -> Key>,
+        rules,
+        holding,
+        body,
+    ))
 }
 
 /// The key is known only after the body, so only the tags can be fenced against it.
-pub fn put_by_result<R, T, F: Future<Output = R>>(
-    target: Option<(Handle, Policy)>,
+pub fn put_by_result<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
+    (cache, policy, has_transaction): (Handle, Policy, bool),
+    stores: bool,
     rules: Rules<'_, R, T>,
     key: impl FnOnce(&T) -> Key,
+    holding: H,
     body: impl FnOnce() -> F,
 ) -> Pin<Box<impl Future<Output = R>>> {
-    let target = target
-        .and_then(|(cache, policy)| Some((cache.0?, Queries::Many(Vec::new()), Some(policy))));
-    Box::pin(around_body(target, Some(key), rules, body))
+    let plan = cache.0.map(|engine| Plan {
+        engine,
+        queries: Queries::Many(Vec::new()),
+        later_policy: Some(policy),
+        stores,
+        has_transaction,
+    });
+    Box::pin(around_body(plan, Some(key), rules, holding, body))
 }
 
 pub(crate) fn put_value<T: Value + PartialEq>(
@@ -64,17 +106,20 @@ async fn put_draft(
         )
     };
     let (draft, engine) = drafted.ok_or_else(|| not_stored("the cache is disabled"))?;
+    let mut put = Put::new(&engine, Lease::of_value(&engine));
     let obstacle = match &draft {
-        _ if is_in_transaction() => "inside `in_transaction` a put evicts instead",
+        _ if put.guard.is_in_transaction() => "inside `in_transaction` a put evicts instead",
         _ if engine.tunings.of(key).is_off => "its template is switched off by `tune`",
         Err(unstored) => unstored.reason(),
         Ok(draft) if draft.reach != Reach::Store => "it is larger than `max_value_size`",
         Ok(_) => "a part of its key or of a tag failed to format or serialize",
     };
-    let mut put = Put::new(&engine);
     let monitor = put.lease.monitor();
     let steps = async {
-        put.begin(&queries, None).await;
+        put.add_keys(&queries);
+        if !put.guard.is_in_transaction() {
+            put.lease.fence(&queries, None).await;
+        }
         let lease = put.finish(&queries, vec![draft.ok()]).await;
         let loaded = lease.records.first().and_then(|record| record.loaded());
         match (loaded.map(|loaded| &loaded.status), lease.failure()) {
@@ -89,45 +134,79 @@ async fn put_draft(
     monitor.run(Box::pin(steps)).await
 }
 
-/// `target` has the keys that are known now, and the policy of the one that `key_from_result` gives.
-async fn around_body<R, T, L: Layout<R, T>, F: Future<Output = R>>(
-    target: Option<(Active, Queries, Option<Policy>)>,
+async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output = R>>(
+    plan: Option<Plan>,
     key_from_result: Option<impl FnOnce(&T) -> Key>,
     mut rules: Rules<'_, R, T, L>,
+    _: H,
     body: impl FnOnce() -> F,
 ) -> R {
-    let Some((engine, mut queries, later_policy)) = target else {
+    let Some(Plan {
+        engine,
+        mut queries,
+        later_policy,
+        stores,
+        has_transaction,
+    }) = plan
+    else {
         return boxed(body).await;
     };
-    let mut put = Put::new(&engine);
+    let mut put = Put::new(&engine, Lease::of_put(&engine));
+    put.guard.has_transaction = has_transaction;
+    let mut stores = stores && !put.guard.is_in_transaction();
     let monitor = put.lease.monitor();
     let steps = async move {
-        put.begin(&queries, later_policy.as_ref()).await;
+        put.begin(&queries, later_policy.as_ref(), stores).await;
+        let began = entry_clock::now();
         let keys = queries.iter().map(|query| query.key.clone()).collect();
-        let result = Frame::of_put(&engine, keys).run(boxed(body)).await;
-        let mut answers = match rules.layout.split_written(result) {
+        let body = Written::around(&put.guard.targets, boxed(body));
+        let outcome = match rules
+            .layout
+            .split_written(Frame::of_put(&engine, keys).run(body).await)
+        {
+            Ok(answers) => Ok(answers),
+            Err(error) => match H::hold(error) {
+                Ok(held) => Err(held),
+                // The future must stay `Send`, so the evictions are queued.
+                Err(error) => {
+                    drop(put.guard.end());
+                    return error;
+                }
+            },
+        };
+        // The row may have been written before the error.
+        let mut answers = match outcome {
             Ok(answers) => answers,
-            Err(error) => {
-                put.guard.dismiss();
-                return error;
+            Err(held) => {
+                put.guard.finish().await;
+                return H::release(held);
             }
         };
-        if let (Some(key), Some(policy), [(_, Some(value))]) =
-            (key_from_result, later_policy, &answers[..])
-        {
-            queries = Queries::One(Query {
+        let later = match (key_from_result, later_policy, &answers[..]) {
+            (Some(key), Some(policy), [(_, Some(value))]) => Some(Query {
                 key: key(value),
                 policy,
-            });
+            }),
+            _ => None,
+        };
+        if let Some(query) = later {
+            queries = Queries::One(query);
+            // No token has fenced the body. Another writer that overlapped it still has its mark, unless that took a lease.
+            let has_other_marks = put.begin_late(&queries, stores).await;
+            stores &= !has_other_marks && entry_clock::now() - began < engine.limits.lease;
         }
-        let drafts = drafts(&engine, &rules, &queries, &mut answers);
+        let drafts = match stores {
+            true => drafts(&engine, &rules, &queries, &mut answers),
+            false => Vec::new(),
+        };
         put.finish(&queries, drafts).await;
         rules.layout.join(answers.into_iter())
     };
     monitor.run(Box::pin(steps)).await
 }
 
-/// One for each query. A key for which the body returned no value, or several, has none.
+/// One for each query. A key for which the body returned no value, or several, has none. An update that
+/// changes nothing often returns `None`, although the row exists.
 fn drafts<R, T, L: Layout<R, T>>(
     engine: &Engine,
     rules: &Rules<'_, R, T, L>,
@@ -135,20 +214,18 @@ fn drafts<R, T, L: Layout<R, T>>(
     answers: &mut Answers<T>,
 ) -> Vec<Option<Draft>> {
     let mut drafts = Vec::from_iter(queries.iter().map(|_| None));
-    if is_in_transaction() {
-        return drafts;
-    }
     let mut is_repeated = vec![false; queries.len()];
     for (at, answer) in answers.iter_mut().filter(|(at, _)| *at < queries.len()) {
         let is_first = !std::mem::replace(&mut is_repeated[*at], true);
         drafts[*at] = (is_first && rules.layout.flaw(*at).is_none())
             .then(|| rules.draft(engine, &queries[*at], answer).ok())
-            .flatten();
+            .flatten()
+            .filter(|draft| !draft.content.is_absence());
     }
     drafts
 }
 
-/// Inside a transaction, or for a template that is switched off, a put takes no lock, and only evicts.
+/// A key whose lock it has not taken is only evicted.
 struct Put {
     lease: Lease,
     /// Evicts the keys if the put is dropped, or panics.
@@ -156,42 +233,39 @@ struct Put {
 }
 
 impl Put {
-    fn new(engine: &Arc<Engine>) -> Self {
+    fn new(engine: &Active, lease: Lease) -> Self {
         Self {
-            lease: Lease::of_put(engine),
-            guard: WriteGuard::begin(engine, Vec::new(), None),
+            guard: WriteGuard::named(engine, Vec::new(), lease.owner()),
+            lease,
         }
     }
 
-    /// Before the write: fences the tags, and the keys that are known.
-    async fn begin(&mut self, queries: &[Query], later_policy: Option<&Policy>) {
+    /// Before the write: marks the keys that are known, and fences them and the tags.
+    async fn begin(&mut self, queries: &[Query], later_policy: Option<&Policy>, stores: bool) {
         self.add_keys(queries);
-        if !self.guard.is_deferred() {
-            let policies = queries.iter().map(|query| &query.policy);
-            self.lease.pin_tags(policies.chain(later_policy)).await;
-            self.lease.seize(queries).await;
-        }
+        let fence = OptionFuture::from(stores.then(|| self.lease.fence(queries, later_policy)));
+        join(self.guard.mark(), fence).await;
     }
 
-    /// After the write, with a draft for each query that has one. `queries` may have grown.
+    /// Fences a key that the result has given. Returns whether another writer has marked it.
+    async fn begin_late(&mut self, queries: &[Query], stores: bool) -> bool {
+        self.add_keys(queries);
+        stores && self.lease.seize(queries).await
+    }
+
+    /// After the write, with a draft for each query that has one.
     async fn finish(mut self, queries: &[Query], mut drafts: Vec<Option<Draft>>) -> Lease {
-        if self.add_keys(queries) && !self.guard.is_deferred() {
-            self.lease.seize(queries).await;
-        }
         self.lease
-            .end_body(queries, |record| drafts[record.position].take());
+            .end_body(queries, |record| drafts.get_mut(record.position)?.take());
         store_or_evict(&mut self.lease, queries, self.guard).await;
         self.lease
     }
 
-    /// Returns whether any was new.
-    fn add_keys(&mut self, queries: &[Query]) -> bool {
-        let known = self.lease.records.len();
-        for (position, query) in queries.iter().enumerate().skip(known) {
+    fn add_keys(&mut self, queries: &[Query]) {
+        for (position, query) in queries.iter().enumerate() {
             self.lease.add_replacement(position, query);
         }
         self.guard.targets = self.lease.unreplaced(queries);
-        known < queries.len()
     }
 }
 

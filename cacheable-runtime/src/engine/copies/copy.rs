@@ -85,6 +85,10 @@ impl LocalCopy {
         tags.map(SmolStr::as_str)
     }
 
+    pub(crate) fn stands_alone(&self) -> bool {
+        self.names.is_none()
+    }
+
     /// The names besides its key whose change voids it.
     #[inline]
     pub(super) fn depends_on(&self) -> &[NameHash] {

@@ -7,10 +7,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::{Copies, CopyPermit};
-use crate::engine::{Engine, Found, Miss, Query, Verdict};
+use crate::engine::{Engine, Found, Miss, Query, Subscription, Verdict};
 use crate::entry::Entry;
 use crate::key::Key;
-use crate::runtime::entry_clock;
+use crate::runtime::clock::FOREVER;
+use crate::runtime::entry_clock::{self, Instant};
+use crate::table::{HashMap, HashSet};
 
 pub(crate) fn find(engine: &Engine, query: &Query) -> Result<Verdict, Miss> {
     let copies = engine.copies();
@@ -36,6 +38,32 @@ pub(crate) fn find(engine: &Engine, query: &Query) -> Result<Verdict, Miss> {
         let failure = engine.notifications.failure.lock().clone();
         failure.map_or(Miss::NoCopy, Miss::of_error)
     })
+}
+
+/// For a body that is about to load these: when the marks end of each whose key or tags have any. The store must be
+/// asked, since a writer may have begun before this process subscribed.
+pub(crate) async fn marked_until(
+    engine: &Engine,
+    queries: Vec<(usize, &Query)>,
+) -> HashMap<usize, Instant> {
+    let names_of = |query: &Query| Vec::from_iter(query.tag_names().chain([query.entry_name()]));
+    // Without the subscription, nothing is kept anyway.
+    if engine.notifications.subscription() != Subscription::Up {
+        return queries
+            .iter()
+            .map(|(at, _)| (*at, entry_clock::now()))
+            .collect();
+    }
+    let names = HashSet::from_iter(queries.iter().flat_map(|(_, query)| names_of(query)));
+    let names = Vec::from_iter(names);
+    let replies = engine.store.marked_for(&names).await;
+    let left = HashMap::from_iter(names.iter().zip(replies));
+    let until = |(at, query): &(usize, &Query)| {
+        let of_name = |name| left.get(&name)?.clone().unwrap_or(Some(Duration::ZERO));
+        let longest = names_of(query).into_iter().filter_map(of_name).max()?;
+        Some((*at, entry_clock::now() + longest.min(FOREVER)))
+    };
+    queries.iter().filter_map(until).collect()
 }
 
 /// Returns whether the permit was still valid.

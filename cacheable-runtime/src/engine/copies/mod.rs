@@ -7,13 +7,14 @@
 //! 3. The reply arrives.
 //!
 //! So a reader notes a [`Stamp`] before it sends, and a `copy` is kept and served only while none of its
-//! names is among the `changes` since then.
+//! names is among the `changes` since then. A mark becomes such a change when its `countdowns` end.
 //!
 //! Copies serve three options: `local` keeps them beside the store, `local_only` in place of it, and
 //! `outage` while it is down.
 
 mod changes;
 mod copy;
+mod countdowns;
 pub(super) mod local_only;
 pub(super) mod outage;
 
@@ -31,6 +32,7 @@ use smol_str::SmolStr;
 use self::changes::{Changes, NameHash};
 use self::copy::Nanos;
 pub(crate) use self::copy::{CopyValue, LocalCopy};
+use self::countdowns::Countdowns;
 use crate::entry::{AnyValue, Entry};
 use crate::key::Key;
 use crate::runtime::entry_clock::{self, Instant};
@@ -76,6 +78,7 @@ struct Shards {
     shards: Box<[RwLock<Shard>; SHARDS]>,
     hasher: Hasher,
     changes: Changes,
+    countdowns: Countdowns,
 }
 
 #[repr(align(128))]
@@ -145,6 +148,7 @@ impl Copies {
     fn read<T>(&self, key: &str, read: impl FnOnce(&LocalCopy, Nanos) -> Option<T>) -> Option<T> {
         let shards = self.shards.get()?;
         let now = self.nanos(entry_clock::now());
+        shards.settle(now);
         let shard = shards.of(key).read();
         let copy = shard.copies.get(key)?;
         self.is_current(shards, copy, now)
@@ -184,6 +188,7 @@ impl Copies {
         copy.checked = permit.changes.into();
         copy.made = self.nanos(entry_clock::now());
         copy.fresh_until = self.nanos(permit.fresh_until);
+        shards.settle(copy.made);
         let own_name = [NameHash::of_key(key.text())];
         // Under the lock, a change of the key has either been noted or is yet to remove the copy. So a hit
         // need check only the tags and parts.
@@ -207,16 +212,17 @@ impl Copies {
     }
 
     pub(super) fn invalidate(&self, name: &Name) {
-        let Some(shards) = self.shards.get() else {
-            return;
-        };
-        match name {
-            Name::Tag(tag) => shards.changes.note(NameHash::of_tag(tag)),
-            Name::Entry(key) => {
-                shards.changes.note(NameHash::of_key(key));
-                let Shard { copies, removed } = &mut *shards.of(key).write();
-                removed.extend(copies.remove(key).map(|(_, copy)| copy));
-            }
+        if let Some(shards) = self.shards.get() {
+            shards.countdowns.cancel(name);
+            shards.void(name);
+        }
+    }
+
+    pub(super) fn invalidate_after(&self, delay: Duration, name: &Name) {
+        if let Some(shards) = self.shards.get() {
+            let now = entry_clock::now();
+            shards.settle(self.nanos(now));
+            shards.countdowns.start(name, self.nanos(now + delay));
         }
     }
 
@@ -305,6 +311,23 @@ impl Shards {
             shards: Box::new(std::array::from_fn(shard)),
             hasher: Hasher::default(),
             changes: Changes::new(),
+            countdowns: Countdowns::new(),
+        }
+    }
+
+    #[inline]
+    fn settle(&self, now: Nanos) {
+        self.countdowns.settle(now, |name| self.void(name));
+    }
+
+    fn void(&self, name: &Name) {
+        match name {
+            Name::Tag(tag) => self.changes.note(NameHash::of_tag(tag)),
+            Name::Entry(key) => {
+                self.changes.note(NameHash::of_key(key));
+                let Shard { copies, removed } = &mut *self.of(key).write();
+                removed.extend(copies.remove(key).map(|(_, copy)| copy));
+            }
         }
     }
 

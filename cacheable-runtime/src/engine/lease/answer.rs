@@ -74,7 +74,7 @@ impl Lease {
         if !checks.is_empty() {
             let replies = engine.store.extend(&checks).await;
             for (position, reply) in position_of_check.into_iter().zip(replies) {
-                if !matches!(reply, Ok(true)) {
+                if !matches!(reply, Ok(Some(_))) {
                     confirmed.remove(&position);
                 }
             }

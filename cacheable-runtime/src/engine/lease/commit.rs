@@ -11,9 +11,10 @@ use crate::engine::miss::record::{KeyRecord, Lock, Stage};
 use crate::engine::{Engine, Query};
 use crate::error::{Error, ErrorKind};
 use crate::list::PerKey;
-use crate::runtime::clock;
+use crate::runtime::{clock, entry_clock};
 use crate::stats::Event;
-use crate::store::{Commit, Committed, Extension, Fence, Writer};
+use crate::store::{Commit, Committed, Extension, Fence, Mark, Writer};
+use crate::table::HashMap;
 
 /// A tag is extended while its entry is committed, and may get there this much sooner.
 const COMMIT_LAG: Duration = Duration::from_millis(250);
@@ -33,10 +34,28 @@ impl Lease {
     /// In one round trip, unless the commit is so slow that the tags would end before their entries.
     async fn store_and_extend(&mut self, queries: &[Query], extensions: &[Extension]) {
         let began = clock::now();
+        let sent = entry_clock::now();
         let extend = || self.holdings.engine().store.extend(extensions);
-        join(store(&self.holdings, &mut self.records, queries), extend()).await;
+        let ((), mut lives) =
+            join(store(&self.holdings, &mut self.records, queries), extend()).await;
         if clock::since(began) > COMMIT_LAG {
-            extend().await;
+            lives = extend().await;
+        }
+        // A marked tag ends early, and nobody is told when. So no copy may outlast it.
+        let tags = extensions.iter().map(|extension| extension.name.text());
+        let lives = HashMap::from_iter(tags.zip(lives.into_iter().map(|life| life.ok().flatten())));
+        for record in &mut self.records {
+            let Stage::Loaded(loaded) = &mut record.stage else {
+                continue;
+            };
+            for life in queries[record.position]
+                .policy
+                .tags
+                .iter()
+                .filter_map(|tag| lives.get(tag.text()))
+            {
+                loaded.ends_by(sent + life.unwrap_or_default().min(loaded.life));
+            }
         }
     }
 
@@ -86,6 +105,8 @@ async fn store(holdings: &Holdings, records: &mut [KeyRecord], queries: &[Query]
         Some((record, commit))
     });
     let (sent, commits): (PerKey<_>, PerKey<_>) = with_commit.unzip();
+    let changes = engine.store.lineage().changes();
+    let asked = entry_clock::now();
     let replies = engine.store.commit(&commits, holdings.writer()).await;
     for (record, reply) in sent.into_iter().zip(replies) {
         let query = &queries[record.position];
@@ -94,10 +115,19 @@ async fn store(holdings: &Holdings, records: &mut [KeyRecord], queries: &[Query]
         }
         record.is_in_outage =
             matches!(&reply, Err(error) if error.kind() == ErrorKind::Unavailable);
-        if holdings.writer() == Writer::Put {
-            engine.notifications.changed(&query.entry_name());
+        match (holdings.writer(), &reply) {
+            (Writer::Load, _) => {}
+            // If a failover loses the put, an eviction stands in for it.
+            (_, Ok(Committed::Stored { .. })) => {
+                let mark = Mark::new(query.entry_name(), holdings.owner(), engine.limits.lease);
+                engine.evictions.note_delivery(mark, changes);
+            }
+            _ => engine.notifications.changed(&query.entry_name()),
         }
         if let Stage::Loaded(loaded) = &mut record.stage {
+            if let Ok(Committed::Stored { cut_to: Some(life) }) = reply {
+                loaded.ends_by(asked + life.min(loaded.life));
+            }
             loaded.status = status_of(engine, query, reply);
         }
     }
@@ -110,8 +140,13 @@ fn status_of(
 ) -> CommitStatus {
     let report = &engine.report;
     match reply {
-        Ok(Committed::Stored) => {
-            tracing::debug!(%key, "stored");
+        Ok(Committed::Stored { cut_to }) => {
+            match cut_to {
+                Some(life) => {
+                    tracing::debug!(%key, ?life, "stored, but only briefly: a writer has marked the key")
+                }
+                None => tracing::debug!(%key, "stored"),
+            }
             CommitStatus::Stored
         }
         Ok(Committed::TokenLost) => {

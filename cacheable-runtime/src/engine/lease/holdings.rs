@@ -22,8 +22,8 @@ use crate::engine::{Engine, LoadPermit};
 use crate::error::Error;
 use crate::list::PerKey;
 use crate::store::{
-    Acquired, Claim, Ending, ExpectedSize, Fence, Mode, Name, Owner, Release, Replies, Token,
-    Writer,
+    Acquired, Claim, Ending, ExpectedSize, Fence, Mode, Name, Owner, Release, Replies, Seized,
+    Token, Writer,
 };
 
 pub(crate) struct Holdings(Monitor);
@@ -173,6 +173,7 @@ impl Holdings {
             self.note_asking(keys());
         }
         let acquire = engine.store.acquire(claims, self.owner(), mode, size);
+        let acquire = engine.clears.beside(claims.len(), acquire);
         let replies = if tags.is_empty() {
             acquire.await
         } else {
@@ -190,10 +191,16 @@ impl Holdings {
     }
 
     /// Takes the locks from whoever holds them. `None` is a foreign key.
-    pub(super) async fn seize(&self, keys: &[SmolStr]) -> Replies<Option<Token>> {
+    pub(super) async fn seize(&self, keys: &[SmolStr]) -> Replies<Option<Seized>> {
         self.note_asking(keys.iter());
-        let replies = self.engine().store.seize(keys, self.owner()).await;
-        self.note_replies(keys.iter(), &replies, Option::as_ref);
+        let engine = self.engine();
+        let replies = engine
+            .clears
+            .beside(keys.len(), engine.store.seize(keys, self.owner()))
+            .await;
+        self.note_replies(keys.iter(), &replies, |seized| {
+            Some(&seized.as_ref()?.token)
+        });
         replies
     }
 

@@ -23,19 +23,25 @@ use super::copies::{Stamp, local_only};
 use super::flight::running_load::RunningLoad;
 use super::miss::record::{KeyRecord, Lock, Need, Stage};
 use super::{Covered, Engine, LoadPermit, Query};
+use crate::entry::Birth;
 use crate::error::ErrorKind;
 use crate::key::Key;
 use crate::list::PerKey;
 use crate::policy::Home;
 use crate::runtime::{clock, entry_clock};
 use crate::stats::{Event, Timing};
-use crate::store::{Ending, Writer};
+use crate::store::{Ending, Writer, life_under_mark};
+use crate::table::HashMap;
 
 /// Dropping it unlocks whatever was not committed: after an error, a panic or a cancellation.
 pub(crate) struct Lease {
     holdings: Holdings,
     pub(crate) records: PerKey<KeyRecord>,
     tags: PinnedTags,
+    /// What its entries record of the time before the body.
+    birth: Birth,
+    /// For the values of `local = "only"` that a writer has marked, by position: when those marks end. Other values' locks know that.
+    marked_until: HashMap<usize, entry_clock::Instant>,
     /// `None` until a reader's body begins. From then on, a key that ends without a value has failed.
     body: Option<BodyStart>,
     /// The template that the body is timed under, and its start, while it runs.
@@ -58,6 +64,8 @@ impl Lease {
             holdings,
             records,
             tags: PinnedTags::default(),
+            birth: Birth::default(),
+            marked_until: HashMap::default(),
             body: None,
             timer: None,
         }
@@ -104,6 +112,19 @@ impl Lease {
             .flat_map(|record| &query_of(record).policy.tags)
             .collect();
         self.tags.pin(&self.holdings, tags).await;
+        if self
+            .records
+            .iter()
+            .any(|record| record.home == Home::Process)
+        {
+            let kept_here = self
+                .records
+                .iter()
+                .map(|record| (record.position, query_of(record)));
+            self.marked_until =
+                Box::pin(local_only::marked_until(engine, kept_here.collect())).await;
+        }
+        self.birth = engine.birth();
 
         for record in self.records.iter_mut().filter(|record| record.is_loading()) {
             let key = &queries[record.position].key;
@@ -129,13 +150,19 @@ impl Lease {
             .as_ref()
             .is_some_and(|error| error.kind() == ErrorKind::Unavailable);
         for record in self.records.iter_mut().filter(|record| record.is_loading()) {
-            if let Some(draft) = draft(record) {
-                let loaded = Loaded::new(
-                    self.holdings.engine(),
-                    &queries[record.position],
-                    &draft,
-                    &self.tags,
-                );
+            if let Some(mut draft) = draft(record) {
+                let engine = self.holdings.engine();
+                if let Some(&end) = self.marked_until.get(&record.position) {
+                    draft.cut_short(life_under_mark(
+                        end - entry_clock::now(),
+                        engine.limits.lease,
+                    ));
+                }
+                let birth = self
+                    .birth
+                    .under(record.fence.as_ref().map_or("", |fence| &fence.token));
+                let loaded =
+                    Loaded::new(engine, &queries[record.position], &draft, &self.tags, birth);
                 record.is_in_outage |=
                     has_tag_outage && !(loaded.has_tag_versions && record.fence.is_some());
                 record.stage = Stage::Loaded(Box::new(loaded));

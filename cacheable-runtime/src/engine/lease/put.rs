@@ -13,29 +13,46 @@ use crate::engine::{Engine, EvictionTarget, Miss, Query};
 use crate::error::Error;
 use crate::list::PerKey;
 use crate::policy::{Home, Policy};
-use crate::store::Writer;
+use crate::store::{Owner, Writer};
 
-/// Only a token that is confirmed here can fence a commit.
-pub(crate) async fn seize(holdings: &Holdings, mut keys: PerKey<(&Query, &mut KeyRecord)>) {
+/// Only a token that is confirmed here can fence a commit. Returns whether another writer has marked any of the keys.
+pub(crate) async fn seize(holdings: &Holdings, mut keys: PerKey<(&Query, &mut KeyRecord)>) -> bool {
     let engine = holdings.engine();
     keys.retain(|(_, record)| record.home == Home::Store);
     keys.iter_mut()
         .for_each(|(_, record)| record.lock = Lock::InDoubt);
     let names = PerKey::from_iter(keys.iter().map(|(_, record)| record.key.clone()));
     let replies = holdings.seize(&names).await;
+    let has_other_marks = replies
+        .iter()
+        .flatten()
+        .flatten()
+        .any(|seized| seized.has_other_marks);
     for ((query, record), reply) in keys.into_iter().zip(replies) {
         record.note_lock_reply(reply.as_ref().map(Option::is_some));
         match reply {
-            Ok(Some(token)) => holdings.set_fence(record, token.into()),
+            Ok(Some(seized)) => holdings.set_fence(record, seized.token.into()),
             Ok(None) => record.note_miss(Miss::Refused(engine.report.clash(&query.key))),
             Err(error) => record.note_miss(Miss::of_failure(engine, query, error)),
         }
     }
+    has_other_marks
 }
 
 impl Lease {
+    /// For a body that writes the rows.
     pub(crate) fn of_put(engine: &Arc<Engine>) -> Self {
         Self::of_miss(Holdings::new(engine, Writer::Put), PerKey::new())
+    }
+
+    /// For a value that was read at any time before.
+    pub(crate) fn of_value(engine: &Arc<Engine>) -> Self {
+        Self::of_miss(Holdings::new(engine, Writer::Refresh), PerKey::new())
+    }
+
+    /// Its commit ends the marks that were set under this name.
+    pub(crate) fn owner(&self) -> Owner {
+        self.holdings.owner()
     }
 
     /// Adds a key that is to be evicted, unless it is seized and stored.
@@ -48,7 +65,12 @@ impl Lease {
         ));
     }
 
-    pub(crate) async fn pin_tags<'p>(&mut self, policies: impl Iterator<Item = &'p Policy>) {
+    /// All that must come before the value is read or written. `later_policy` is for a key that only the result gives.
+    pub(crate) async fn fence(&mut self, queries: &[Query], later_policy: Option<&Policy>) {
+        let policies = queries
+            .iter()
+            .map(|query| &query.policy)
+            .chain(later_policy);
         let tags = policies.flat_map(|policy| &policy.tags);
         self.tags
             .pin(
@@ -56,10 +78,13 @@ impl Lease {
                 tags.filter(|tag| tag.is_rendered()).collect(),
             )
             .await;
+        self.seize(queries).await;
+        self.birth = self.holdings.engine().birth();
     }
 
-    /// Takes the lock of each key that has been added since the last time, and that can be cached.
-    pub(crate) async fn seize(&mut self, queries: &[Query]) {
+    /// Takes the lock of each key that has been added since the last time, and that can be cached. Returns
+    /// whether another writer has marked any of them.
+    pub(crate) async fn seize(&mut self, queries: &[Query]) -> bool {
         let engine = self.holdings.engine();
         let mut keys = PerKey::new();
         for record in self
@@ -73,7 +98,7 @@ impl Lease {
                 keys.push((query, record));
             }
         }
-        seize(&self.holdings, keys).await;
+        seize(&self.holdings, keys).await
     }
 
     /// Why a lock could not be taken, or else a tag's version not be read.

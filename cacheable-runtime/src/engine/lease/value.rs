@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::tags::PinnedTags;
 use crate::engine::{Engine, Found, Query};
-use crate::entry::{Content, Entry, Header, Parts};
+use crate::entry::{Birth, Content, Entry, Header, Parts};
 use crate::error::Error;
 use crate::policy::{Expiry, Home};
 use crate::report::Problem;
@@ -22,6 +22,16 @@ pub(crate) struct Draft {
     pub(crate) stale: Duration,
     pub(crate) parts: Option<Arc<Parts>>,
     pub(crate) reach: Reach,
+}
+
+impl Draft {
+    /// As a store does to an entry under a mark.
+    pub(super) fn cut_short(&mut self, most: Duration) {
+        if self.fresh + self.stale > most {
+            self.fresh = self.fresh.min(most);
+            self.stale = Duration::ZERO;
+        }
+    }
 }
 
 /// How far a value may go. Each includes those before it.
@@ -59,7 +69,13 @@ pub(crate) enum CommitStatus {
 }
 
 impl Loaded {
-    pub(super) fn new(engine: &Engine, query: &Query, draft: &Draft, tags: &PinnedTags) -> Self {
+    pub(super) fn new(
+        engine: &Engine,
+        query: &Query,
+        draft: &Draft,
+        tags: &PinnedTags,
+        birth: Birth,
+    ) -> Self {
         let policy = &query.policy;
         let versions = policy.tags.iter().map(|tag| {
             (
@@ -73,6 +89,7 @@ impl Loaded {
             tags: &Vec::from_iter(versions),
             parts: draft.parts.as_deref(),
             namespace: engine.namespace,
+            birth,
             facts: &SmallVec::<[_; 4]>::from_iter(policy.origin.facts()),
         };
         // Read first, so that no time spent below carries a local copy past its deadline.
@@ -94,6 +111,11 @@ impl Loaded {
 
     pub(crate) fn is_stored(&self) -> bool {
         matches!(self.status, CommitStatus::Stored | CommitStatus::KeptHere)
+    }
+
+    /// The store keeps its entry, or one of its tags, for less than was asked.
+    pub(super) fn ends_by(&mut self, end: Instant) {
+        self.fresh_until = self.fresh_until.min(end);
     }
 
     /// The value as another caller would find it.

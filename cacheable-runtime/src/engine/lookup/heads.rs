@@ -3,6 +3,8 @@
 //! Each part keeps "a write wins" by itself. So does an entry that was built from the same bytes as
 //! a lookup finds now, and evictions need to know nothing of it.
 
+use std::time::Duration;
+
 use smol_str::SmolStr;
 
 use super::verdict::Miss;
@@ -52,6 +54,18 @@ impl Heads {
         })
     }
 
+    /// The least remaining life of all that `entry` depends on, as far as that was read. A mark may have cut any short.
+    pub(super) fn least_life(&self, entry: &Entry) -> Duration {
+        let life = |part| match self.get(part)? {
+            Head::Read(head) => head.as_ref()?.life,
+            Head::Failed(_) | Head::EvictionQueued => None,
+        };
+        entry
+            .depends_on()
+            .filter_map(life)
+            .fold(Duration::MAX, Duration::min)
+    }
+
     fn insert(&mut self, name: Name, head: Head) {
         match name {
             Name::Entry(key) => self.entries.insert(key, head),
@@ -71,20 +85,17 @@ impl Heads {
 }
 
 /// One round trip.
-pub(crate) async fn read(engine: &Engine, mut names: Vec<Name>, heads: &mut Heads) {
+pub(crate) async fn read(engine: &Engine, mut names: Vec<Name>, life: Life, heads: &mut Heads) {
     for name in names.extract_if(.., |name| engine.evictions.holds_any([name.clone()])) {
         heads.insert(name, Head::EvictionQueued);
     }
     if names.iter().any(|name| matches!(name, Name::Entry(_))) {
-        heads.note(&names, engine.store.heads(&names).await);
+        heads.note(&names, engine.store.heads(&names, life).await);
     } else if !names.is_empty() {
         // Tags alone need no script, and can be folded with other lookups.
         heads.note(
             &names,
-            engine
-                .store
-                .lookup(&names, Life::Unread, ExpectedSize::SMALL)
-                .await,
+            engine.store.lookup(&names, life, ExpectedSize::SMALL).await,
         );
     }
 }

@@ -12,7 +12,7 @@ pub(super) mod verdict;
 use std::time::Duration;
 
 use self::reading::{Reading, lacks_life, parse_reply};
-use self::verdict::{Miss, Sent, Verdict, Verdicts};
+use self::verdict::{Found, Miss, Sent, Verdict, Verdicts};
 use super::copies::{CopyValue, local_only};
 use super::{Engine, Query};
 use crate::entry::Entry;
@@ -22,11 +22,11 @@ use crate::store::{Life, Record};
 
 /// The local copy of a key, if there is one that this reader may have. It needs no `await`, so it is tried first.
 #[inline]
-pub(crate) fn copy(engine: &Engine, query: &Query) -> Option<CopyValue> {
+pub(crate) fn copy(engine: &Engine, query: &Query, must_stand_alone: bool) -> Option<CopyValue> {
     engine
         .copies()
         .fresh(&query.key, query.policy.local, |copy| {
-            query.check(copy).is_ok()
+            query.check(copy).is_ok() && (!must_stand_alone || copy.stands_alone())
         })
 }
 
@@ -37,7 +37,7 @@ pub(crate) async fn find(engine: &Engine, queries: &[&Query], needs_life: bool) 
         return Verdicts::new();
     };
     if policy.keeps_copies() {
-        Box::pin(engine.prepare_copies()).await;
+        Box::pin(engine.prepare_copies(policy.home)).await;
     }
     if policy.home == Home::Process {
         let find = |query: &&Query| {
@@ -72,11 +72,17 @@ pub(crate) async fn find_plain(engine: &Engine, query: &Query) -> Verdicts {
     let size = engine.sizes.expected(&query.key);
     // In a block, so that the future does not hold the entry while it waits.
     let rest = {
-        let reply = engine.store.lookup(&name, query.life(), size).await.pop();
+        let reply = engine
+            .clears
+            .beside(1, engine.store.lookup(&name, query.life(), size))
+            .await
+            .pop();
         match parse_reply(engine, query, reply.unwrap_or(Ok(None)), is_queued) {
             Ok((entry, life)) if entry.stands_alone() && !lacks_life(&entry, life) => {
                 engine.sizes.note(&query.key, entry.bytes().len());
-                return Verdicts::from_buf([verdict::by_age(query, entry, life, None)]);
+                let verdict = verdict::check_birth(engine, query, &entry)
+                    .map(|()| verdict::by_age(query, entry, life, None));
+                return Verdicts::from_buf([verdict.unwrap_or_else(Verdict::Missed)]);
             }
             Err(miss) => return Verdicts::from_buf([missed(engine, query, miss)]),
             parsed => {
@@ -104,21 +110,33 @@ pub(super) async fn examine<'q>(
     Box::pin(complete(engine, &queries, Reading::of(entries, sent))).await
 }
 
-/// Whether each entry suits its reader, and its tags and parts are still as it records them.
-pub(super) async fn are_current(engine: &Engine, entries: Vec<(&Query, &Entry)>) -> Vec<bool> {
-    // These are not stored, so they have no life to run out.
+/// For entries that were handed over, each with its remaining life if it was stored too. Gives those that suit their
+/// readers, and whose tags and parts are still as they record them.
+pub(super) async fn current(
+    engine: &Engine,
+    entries: Vec<(&Query, &Entry, Option<Duration>)>,
+    sent: Sent,
+) -> Vec<Option<Found>> {
+    // Their age is not judged: they are as new as any that their waiters could have.
     let record = |entry: &Entry| Record {
         bytes: entry.bytes().clone(),
         life: Some(Duration::MAX),
     };
     let records = entries
-        .into_iter()
-        .map(|(query, entry)| (query, record(entry)));
-    let verdicts = examine(engine, records.collect(), None).await;
-    verdicts
         .iter()
-        .map(|verdict| matches!(verdict, Verdict::Fresh(_)))
-        .collect()
+        .map(|(query, entry, _)| (*query, record(entry)));
+    let verdicts = examine(engine, records.collect(), Some(sent)).await;
+    let current = |(verdict, (_, entry, life))| {
+        let Verdict::Fresh(found) = verdict else {
+            return None;
+        };
+        let own = Option::and_then(life, |life| sent.fresh_until(entry, life));
+        Some(Found {
+            fresh_until: own.min(found.fresh_until),
+            ..Found::unstored(found.entry)
+        })
+    };
+    verdicts.into_iter().zip(entries).map(current).collect()
 }
 
 async fn complete(engine: &Engine, queries: &[&Query], mut reading: Reading) -> Verdicts {
@@ -133,7 +151,12 @@ fn judge(engine: &Engine, queries: &[&Query], reading: Reading) -> Verdicts {
         let verdict = parsed.and_then(|(entry, life)| {
             engine.sizes.note(&query.key, entry.bytes().len());
             reading.heads.check(engine, query, &entry)?;
-            Ok(verdict::by_age(query, entry, life, reading.sent))
+            // After its tags and parts, whose servers may have been new to this process.
+            verdict::check_birth(engine, query, &entry)?;
+            let timing = reading
+                .sent
+                .map(|sent| (sent, reading.heads.least_life(&entry)));
+            Ok(verdict::by_age(query, entry, life, timing))
         });
         verdicts.push(verdict.unwrap_or_else(|miss| missed(engine, query, miss)));
     }

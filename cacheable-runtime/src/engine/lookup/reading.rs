@@ -39,7 +39,11 @@ impl Reading {
         let size = queries.first().map_or(ExpectedSize::SMALL, |query| {
             engine.sizes.expected(&query.key)
         });
-        let mut replies = engine.store.lookup(&names, life, size).await.into_iter();
+        let mut replies = engine
+            .clears
+            .beside(names.len(), engine.store.lookup(&names, life, size))
+            .await
+            .into_iter();
         let mut reading = Self::of(PerKey::with_capacity(queries.len()), sent);
         for ((at, query), reply) in queries.iter().enumerate().zip(&mut replies) {
             let is_queued = queued.binary_search(&at).is_ok();
@@ -66,7 +70,14 @@ impl Reading {
         }
         let parts = HashSet::from_iter(self.depends_on()).into_iter();
         let unread = parts.filter(|part| self.heads.get(*part).is_none());
-        heads::read(engine, unread.map(Part::name).collect(), &mut self.heads).await;
+        let life = self.sent.map_or(Life::Unread, |_| Life::Exact);
+        heads::read(
+            engine,
+            unread.map(Part::name).collect(),
+            life,
+            &mut self.heads,
+        )
+        .await;
     }
 
     fn lacks_life(&self) -> bool {
@@ -88,7 +99,8 @@ pub(super) fn lacks_life(entry: &Entry, life: Option<Duration>) -> bool {
 }
 
 /// `is_queued` must be asked before sending. Afterwards the eviction may be gone from the queue, but
-/// have reached the store later than this read.
+/// have reached the store later than this read. And the read may have found a new master, for which the
+/// recent evictions were then queued again.
 #[inline]
 pub(super) fn parse_reply(
     engine: &Engine,
@@ -98,7 +110,7 @@ pub(super) fn parse_reply(
 ) -> Parsed {
     match reply {
         Err(error) => Err(Miss::of_failure(engine, query, error)),
-        Ok(_) if is_queued => Err(eviction_queued(query)),
+        Ok(_) if is_queued || engine.has_queued_eviction(query) => Err(eviction_queued(query)),
         Ok(record) => verdict::parse(engine, query, record),
     }
 }

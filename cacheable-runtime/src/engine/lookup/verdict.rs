@@ -74,7 +74,9 @@ impl Sent {
         let keeps_copies = queries.any(|query| query.policy.keeps_copies());
         Self {
             at: entry_clock::now(),
-            stamp: keeps_copies.then(|| engine.copies().stamp()),
+            stamp: keeps_copies
+                .then(|| engine.copies().stamp())
+                .filter(|_| engine.notifications.last_clear.allows_copies()),
         }
     }
 
@@ -189,28 +191,37 @@ pub(crate) fn parse(engine: &Engine, query: &Query, record: Option<Record>) -> P
     Ok((entry, life))
 }
 
-/// An entry is fresh until only its stale window is left of its life.
+#[inline]
+pub(super) fn check_birth(engine: &Engine, query: &Query, entry: &Entry) -> Result<(), Miss> {
+    engine.end_of(entry).map_or(Ok(()), |reason| {
+        tracing::debug!(key = %query.key, "miss: {reason}");
+        Err(Miss::of(entry))
+    })
+}
+
+/// An entry is fresh until only its stale window is left of its life. If the lookup was timed, `timing`
+/// also has the least life of the entry's tags and parts, which nothing that is kept may outlast.
 #[inline]
 pub(crate) fn by_age(
     query: &Query,
     entry: Entry,
     life: Option<Duration>,
-    sent: Option<Sent>,
+    timing: Option<(Sent, Duration)>,
 ) -> Verdict {
     let overdue = life
         .and_then(|life| entry.stale().checked_sub(life))
         .filter(|_| !entry.stale().is_zero());
-    let fresh_until = sent
-        .zip(life)
-        .and_then(|(sent, life)| sent.fresh_until(&entry, life));
+    let fresh_until = timing.zip(life).and_then(|((sent, of_parts), life)| {
+        sent.fresh_until(&entry, life.min(of_parts.saturating_add(entry.stale())))
+    });
     let mut found = Found {
         fresh_until,
         ..Found::unstored(entry)
     };
     match overdue {
         None => {
-            let stamp = sent
-                .and_then(|sent| sent.stamp)
+            let stamp = timing
+                .and_then(|(sent, _)| sent.stamp)
                 .filter(|_| query.policy.keeps_copies());
             found.copy = stamp
                 .zip(fresh_until)

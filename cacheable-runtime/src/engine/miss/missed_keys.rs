@@ -132,7 +132,7 @@ impl<'a> MissedKeys<'a> {
     pub(super) fn holdings_and_keys(&mut self) -> (&Holdings, &mut [MissedKey<'a>]) {
         let writer = match self.awaited().record.need {
             Need::Value | Need::StaleReload => Writer::Load,
-            Need::Replacement => Writer::Put,
+            Need::Replacement => Writer::Refresh,
         };
         let new = || Holdings::new(self.engine, writer);
         (self.holdings.get_or_insert_with(new), &mut self.keys)

@@ -28,6 +28,7 @@
 //! | The store is down, or the value is `local = "only"` | There is no lock. The flight alone lets one caller in each process load. |
 //! | The caller has a stale value | It tries for the lock once, and loads if it gets it. Otherwise it returns the stale value. |
 //! | The call is a `refresh` | It takes the lock from whoever has it, as a put does. |
+//! | The holder is a put, and has run for half a lease | The next leader takes its lock, since the put's mark cuts the entry short. |
 //! | `max_loads` has no permit | The leader only looks at the lock. If it would load, it queues for a permit, holding no lock. |
 //! | `wait` ends, or `lock = false` | The caller loads beside the holder. |
 //! | The call is a batch | If any of its locks is busy it gives back the others before it waits, so no two callers deadlock. It waits for one key at a time, the *awaited* key. |

@@ -115,6 +115,7 @@ impl<'a> Resolver<'a> {
             if record.takes_answers()
                 && let Some(found) = waiter.take_answer(query.policy.keeps_copies())
                 && query.check(&found.entry).is_ok()
+                && self.missed.engine.end_of(&found.entry).is_none()
                 && accept(record.position, &found)
             {
                 record.stage = Stage::Answered;

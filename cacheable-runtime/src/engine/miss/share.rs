@@ -62,28 +62,22 @@ pub(super) async fn handovers(
     }
     let entries = values
         .iter()
-        .map(|(at, _, entry, _)| (keys[*at].query, entry));
-    let are_current = lookup::are_current(engine, entries.collect()).await;
-    for ((at, recipients, entry, life), is_current) in values.into_iter().zip(are_current) {
+        .map(|(at, _, entry, life)| (keys[*at].query, entry, *life));
+    let current = lookup::current(engine, entries.collect(), sent).await;
+    for ((at, recipients, entry, _), current) in values.into_iter().zip(current) {
         let MissedKey {
             record,
             query,
             waiter,
         } = &mut keys[at];
         record.has_met_other_origin |= matches!(query.check(&entry), Err(Unsuitable::Origin(_)));
-        let recent_for = if is_current {
-            recipients.if_tags_are_valid
-        } else {
-            // If only a tag was evicted, the load has stored these same bytes. They need not be fetched.
-            record.note_miss(Miss::of(&entry));
-            recipients.in_any_case
-        };
-        let found = Found {
-            fresh_until: life
-                .filter(|_| is_current)
-                .and_then(|life| sent.fresh_until(&entry, life)),
-            ..Found::unstored(entry)
-        };
-        waiter.share(recent_for, found);
+        match current {
+            Some(found) => waiter.share(recipients.if_tags_are_valid, found),
+            None => {
+                // If only a tag was evicted, the load has stored these same bytes. They need not be fetched.
+                record.note_miss(Miss::of(&entry));
+                waiter.share(recipients.in_any_case, Found::unstored(entry));
+            }
+        }
     }
 }

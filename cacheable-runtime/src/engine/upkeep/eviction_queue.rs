@@ -7,6 +7,8 @@
 //!
 //! So one that overtook another is sent again when the queue has drained. Meanwhile its key is used
 //! as usual, or one dead node would stop caching on the others.
+//!
+//! If it is full, a clear of the whole namespace stands in for those that find no room.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
@@ -14,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use parking_lot::Mutex;
 
 use crate::runtime::Worker;
-use crate::store::{CHUNK, Name};
+use crate::store::{CHUNK, Mark, Name};
 use crate::table::{HashMap, trim};
 
 /// The most distinct keys and tags that can wait.
@@ -36,67 +38,101 @@ struct EvictionQueueState {
     /// Delivered while an earlier one was queued, and so to be sent again.
     out_of_order: Order,
     replayer: Worker,
-    has_overflowed: bool,
+    /// How many have found no room, and for how many of those a clear has stood in.
+    overflow: usize,
+    cleared: usize,
 }
 
 #[derive(Default)]
 struct Order {
-    order: BTreeMap<Place, Name>,
+    order: BTreeMap<Place, Queued>,
     places: HashMap<Name, Place>,
     last: Place,
 }
 
-pub(crate) enum Pushed {
+#[derive(Clone)]
+pub(super) struct Queued {
+    pub(super) mark: Mark,
+    /// Whether Redis has acknowledged it before.
+    pub(super) is_repeat: bool,
+}
+
+pub(super) enum Pushed {
     Queued,
-    /// The queue was full.
-    Lost {
-        /// Whether it is the first to be lost since the queue was last empty.
+    Overflowed {
+        /// Whether it is the first since the last clear.
         is_first: bool,
     },
 }
 
 impl EvictionQueue {
-    pub(crate) fn is_empty(&self) -> bool {
-        self.len.load(SeqCst) == 0
+    pub(super) fn len(&self) -> usize {
+        self.len.load(SeqCst)
     }
 
-    pub(crate) fn holds_any(&self, names: impl IntoIterator<Item = Name>) -> bool {
+    pub(super) fn holds_any(&self, names: impl IntoIterator<Item = Name>) -> bool {
         let state = self.state.lock();
-        names
-            .into_iter()
-            .any(|name| state.queued.places.contains_key(&name))
+        state.overflow > state.cleared
+            || names
+                .into_iter()
+                .any(|name| state.queued.places.contains_key(&name))
     }
 
-    pub(crate) fn push(&self, name: &Name) -> Pushed {
-        self.change(|state| match state.queued.push(name) {
-            true => Pushed::Queued,
-            false => Pushed::Lost {
-                is_first: !std::mem::replace(&mut state.has_overflowed, true),
-            },
+    pub(super) fn push(&self, queued: Queued) -> Pushed {
+        self.change(|state| {
+            if state.queued.push(queued) {
+                return Pushed::Queued;
+            }
+            state.overflow += 1;
+            Pushed::Overflowed {
+                is_first: state.overflow == state.cleared + 1,
+            }
         })
     }
 
     /// Notes an eviction that was delivered while an earlier one was not.
-    pub(super) fn push_out_of_order(&self, name: &Name) {
-        self.change(|state| state.out_of_order.push(name));
+    pub(super) fn push_out_of_order(&self, mark: Mark) {
+        self.change(|state| {
+            state.out_of_order.push(Queued {
+                mark,
+                is_repeat: true,
+            })
+        });
+    }
+
+    /// How many have found no room so far, if a clear is owed for any.
+    pub(super) fn overflow(&self) -> Option<usize> {
+        let state = self.state.lock();
+        (state.overflow > state.cleared).then_some(state.overflow)
+    }
+
+    /// For a clear that was sent when [`Self::overflow`] gave `count`.
+    pub(super) fn acknowledge_overflow(&self, count: usize) {
+        self.change(|state| state.cleared = state.cleared.max(count));
     }
 
     /// The next evictions after `place`, oldest first.
-    pub(super) fn chunk_after(&self, place: Place) -> (Vec<Place>, Vec<Name>) {
+    pub(super) fn chunk_after(&self, place: Place) -> (Vec<Place>, Vec<Mark>) {
         let state = self.state.lock();
         let chunk = state.queued.order.range(place + 1..).take(CHUNK);
-        chunk.map(|(place, name)| (*place, name.clone())).unzip()
+        chunk
+            .map(|(place, queued)| (*place, queued.mark.clone()))
+            .unzip()
     }
 
     /// Goes by place, so that an acknowledgement cannot dequeue a newer eviction of the same name.
     /// It counts as out of order only if an earlier one is queued *now*, or it would be resent for ever.
-    pub(super) fn acknowledge(&self, place: Place, name: &Name) {
+    pub(super) fn acknowledge(&self, place: Place) -> Option<Queued> {
         self.change(|state| {
-            state.queued.remove(place);
+            let queued = state.queued.remove(place)?;
             if state.queued.order.range(..place).next().is_some() {
-                state.out_of_order.push(name);
+                state.out_of_order.push(Queued {
+                    is_repeat: true,
+                    ..queued.clone()
+                });
             }
-        });
+            Some(queued)
+        })
     }
 
     /// Starts the one task that replays the queue, unless that is running or the queue is empty.
@@ -104,48 +140,53 @@ impl EvictionQueue {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        if !self.is_empty() {
+        if self.len() > 0 {
             self.state.lock().replayer.start(task);
         }
     }
 
     /// For that task, which must end if this returns `false`.
     pub(super) fn goes_on_replaying(&self) -> bool {
-        self.state.lock().replayer.goes_on_if(!self.is_empty())
+        self.state.lock().replayer.goes_on_if(self.len() > 0)
     }
 
     fn change<T>(&self, change: impl FnOnce(&mut EvictionQueueState) -> T) -> T {
         let state = &mut *self.state.lock();
         let result = change(state);
         if state.queued.order.is_empty() {
-            state.has_overflowed = false;
-            for name in std::mem::take(&mut state.out_of_order).order.values() {
-                state.queued.push(name);
+            for queued in std::mem::take(&mut state.out_of_order).order.into_values() {
+                state.queued.push(queued);
             }
         }
-        self.len.store(state.queued.order.len(), SeqCst);
+        self.len.store(
+            state.queued.order.len() + state.overflow - state.cleared,
+            SeqCst,
+        );
         result
     }
 }
 
 impl Order {
-    /// Whether there was room.
-    fn push(&mut self, name: &Name) -> bool {
+    /// Whether there was room. It replaces an earlier one of its name, whose writer's mark is then left to expire.
+    fn push(&mut self, mut queued: Queued) -> bool {
+        let name = &queued.mark.name;
         if self.places.len() >= CAPACITY && !self.places.contains_key(name) {
             return false;
         }
         self.last += 1;
-        if let Some(earlier) = self.places.insert(name.clone(), self.last) {
-            self.order.remove(&earlier);
+        let earlier = self.places.insert(name.clone(), self.last);
+        if let Some(earlier) = earlier.and_then(|place| self.order.remove(&place)) {
+            queued.mark.life = queued.mark.life.max(earlier.mark.life);
+            queued.is_repeat &= earlier.is_repeat;
         }
-        self.order.insert(self.last, name.clone());
+        self.order.insert(self.last, queued);
         true
     }
 
-    fn remove(&mut self, place: Place) {
-        if let Some(name) = self.order.remove(&place) {
-            self.places.remove(&name);
-            trim(&mut self.places);
-        }
+    fn remove(&mut self, place: Place) -> Option<Queued> {
+        let queued = self.order.remove(&place)?;
+        self.places.remove(&queued.mark.name);
+        trim(&mut self.places);
+        Some(queued)
     }
 }

@@ -3,7 +3,9 @@
 
 mod eviction_queue;
 pub(super) mod evictions;
+pub(super) mod marks;
 pub(super) mod notifications;
+mod recent;
 pub(super) mod renewals;
 pub(super) mod suspects;
 pub(super) mod unlocks;

@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 use tokio::task::coop::unconstrained;
 
+use crate::engine::Limits;
+use crate::engine::clear::LastClear;
 use crate::engine::copies::Copies;
 use crate::engine::copies::outage::OutageCopies;
 use crate::engine::flight::Flights;
@@ -21,6 +23,7 @@ pub(crate) struct Notifications {
     pub(crate) flights: Flights,
     pub(crate) copies: Copies,
     pub(crate) outage_copies: Option<OutageCopies>,
+    pub(crate) last_clear: LastClear,
     subscription: watch::Sender<(Subscription, Epoch)>,
     /// What keeps this process from subscribing.
     pub(crate) failure: Mutex<Option<Error>>,
@@ -30,6 +33,7 @@ pub(crate) struct Notifications {
     watchers: OnceLock<broadcast::Sender<Option<Name>>>,
     /// Whether this process's own changes come back as notifications.
     is_shared: bool,
+    lease: Duration,
 }
 
 /// Keeps this process subscribed.
@@ -48,17 +52,14 @@ pub(crate) enum Subscription {
 }
 
 impl Notifications {
-    pub(crate) fn new(
-        memory_limit: usize,
-        takeover_after: Duration,
-        outage_ttl: Duration,
-        is_shared: bool,
-    ) -> Self {
+    pub(crate) fn new(limits: &Limits, is_shared: bool) -> Self {
         Self {
-            flights: Flights::new(takeover_after),
-            copies: Copies::new(memory_limit),
-            outage_copies: (!outage_ttl.is_zero())
-                .then(|| OutageCopies::new(outage_ttl, memory_limit)),
+            flights: Flights::new(limits.takeover_after),
+            copies: Copies::new(limits.memory_limit),
+            outage_copies: (!limits.outage_ttl.is_zero())
+                .then(|| OutageCopies::new(limits.outage_ttl, limits.memory_limit)),
+            last_clear: LastClear::new(is_shared),
+            lease: limits.lease,
             subscription: watch::Sender::new((Subscription::Idle, Epoch(0))),
             failure: Mutex::default(),
             interest: watch::Sender::new(0),
@@ -102,6 +103,21 @@ impl Notifications {
         self.invalidate(name);
         if !self.is_shared {
             self.tell_watchers(Some(name));
+        }
+    }
+
+    /// A writer has begun. Its entries are cut short, and so must their copies be.
+    pub(crate) fn marked(&self, name: &Name) {
+        self.copies.invalidate_after(self.lease, name);
+    }
+
+    /// The number comes first, so that a lookup which was judged by the old one cannot fill a copy.
+    pub(crate) fn cleared(&self, number: u64) {
+        if self.last_clear.raise(number) {
+            self.copies.reset();
+            self.outage_copies
+                .iter()
+                .for_each(|kept| kept.copies.reset());
         }
     }
 
@@ -151,9 +167,12 @@ impl Listener for Notifications {
                 self.invalidate(&name);
                 self.tell_watchers(Some(&name));
             }
+            Notification::Marked(name) => self.marked(&name),
+            Notification::Cleared(number) => self.cleared(number),
             Notification::AliveUntil(until) => self.copies.trust_until(until),
             Notification::Subscribed(until) => {
                 *self.failure.lock() = None;
+                self.last_clear.note_subscription();
                 self.copies.reset();
                 self.copies.trust_until(until);
                 self.set_subscription(Subscription::Up);

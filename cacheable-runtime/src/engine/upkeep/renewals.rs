@@ -88,7 +88,7 @@ impl Renewals {
         let gone = due
             .iter()
             .zip(replies)
-            .filter(|(_, reply)| matches!(reply, Ok(false)));
+            .filter(|(_, reply)| matches!(reply, Ok(None)));
         let gone = gone.map(|(gone, _)| gone).collect();
 
         let mut state = self.state.lock();

@@ -3,6 +3,8 @@
 //! It needs no handovers. Whoever loads after a voided load is in this process too, and its value
 //! reaches the waiters through their flight.
 
+mod held;
+mod marks;
 mod tables;
 
 use std::future::ready;
@@ -17,24 +19,31 @@ use smol_str::SmolStr;
 
 use self::tables::Tables;
 use super::{
-    Acquired, Claim, Commit, Committed, ExpectedSize, Extension, IDENTITY_LEN, Life, Listener,
-    Mode, Name, Notification, Owner, Pending, Record, Release, ScanStep, Store, Stored, Token,
-    Writer,
+    Acquired, Claim, Commit, Committed, ExpectedSize, Extension, IDENTITY_LEN, Life, Lineage,
+    Listener, Mark, Mode, Name, Notification, Owner, Pending, Record, Release, ScanStep, Seized,
+    Store, Stored, Token, Writer,
 };
 use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::runtime::clock::{self, FOREVER};
 use crate::runtime::entry_clock;
 
-pub(crate) struct MemoryStore(RwLock<Tables>);
+pub(crate) struct MemoryStore {
+    tables: RwLock<Tables>,
+    /// It stays empty, as there is no server.
+    lineage: Lineage,
+}
 
 impl MemoryStore {
     pub(crate) fn new(limit: usize, lease: Duration) -> Self {
-        Self(RwLock::new(Tables::new(limit, lease)))
+        Self {
+            tables: RwLock::new(Tables::new(limit, lease)),
+            lineage: Lineage::default(),
+        }
     }
 
     fn write(&self) -> impl std::ops::DerefMut<Target = Tables> {
-        let mut tables = self.0.write();
+        let mut tables = self.tables.write();
         tables.now = clock::now();
         tables
     }
@@ -64,13 +73,13 @@ impl Store for MemoryStore {
         _: Life,
         _: ExpectedSize,
     ) -> Pending<'a, Option<Record>> {
-        let tables = self.0.read();
+        let tables = self.tables.read();
         let now = entry_clock::now();
         answer(names.iter().map(|name| tables.record(name, now)))
     }
 
-    fn heads<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Record>> {
-        let tables = self.0.read();
+    fn heads<'a>(&'a self, names: &'a [Name], _: Life) -> Pending<'a, Option<Record>> {
+        let tables = self.tables.read();
         let now = entry_clock::now();
         answer(names.iter().map(|name| {
             let mut record = tables.record(name, now)?;
@@ -91,7 +100,7 @@ impl Store for MemoryStore {
         answer(self.write().acquire(claims, by, mode))
     }
 
-    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
+    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Seized>> {
         self.each(keys, |tables, key| Some(tables.seize(key, by)))
     }
 
@@ -99,10 +108,8 @@ impl Store for MemoryStore {
         self.each(tags, |tables, tag| Some(tables.tag_version(tag)))
     }
 
-    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, bool> {
-        self.each(extensions, |tables, extension| {
-            tables.extend(extension).is_some()
-        })
+    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, Option<Duration>> {
+        self.each(extensions, Tables::extend)
     }
 
     fn commit<'a>(&'a self, commits: &'a [Commit], writer: Writer) -> Pending<'a, Committed> {
@@ -113,11 +120,37 @@ impl Store for MemoryStore {
         self.each(releases, Tables::release)
     }
 
-    fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        self.each(names, |tables, name| {
-            tables.evict(name);
+    fn mark<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, ()> {
+        self.each(marks, Tables::mark)
+    }
+
+    fn marked_for<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Duration>> {
+        let tables = self.tables.read();
+        answer(
+            names
+                .iter()
+                .map(|name| Some(tables.marks.until(name)? - entry_clock::now())),
+        )
+    }
+
+    fn evict<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, bool> {
+        self.each(marks, |tables, mark| {
+            tables.evict(mark);
             true
         })
+    }
+
+    /// The engine knows the number itself, and there is no other process to tell.
+    fn last_clear(&self) -> BoxFuture<'_, Result<Option<u64>, Error>> {
+        ready(Ok(Some(0))).boxed()
+    }
+
+    fn highest_clear(&self) -> BoxFuture<'_, Result<u64, Error>> {
+        ready(Ok(0)).boxed()
+    }
+
+    fn clear(&self, _: u64) -> BoxFuture<'_, Result<(), Error>> {
+        ready(Ok(())).boxed()
     }
 
     fn inspect<'a>(
@@ -132,7 +165,7 @@ impl Store for MemoryStore {
 
     fn scan<'a>(&'a self, prefix: &'a str) -> BoxStream<'a, Result<ScanStep, Error>> {
         stream::iter([Ok(ScanStep {
-            keys: self.0.read().keys_that_start_with(prefix),
+            keys: self.tables.read().keys_that_start_with(prefix),
             progress: 1.0,
         })])
         .boxed()
@@ -152,6 +185,14 @@ impl Store for MemoryStore {
 
     fn is_down(&self) -> bool {
         false
+    }
+
+    fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    fn follow_servers(&self) -> BoxFuture<'_, bool> {
+        ready(true).boxed()
     }
 
     /// There is no other process, and the engine knows what its own does.

@@ -1,33 +1,31 @@
 //! The entries, tag versions and locks of the embedded store.
 //!
 //! Entries expire by tokio's clock. Locks go by the real one, as their renewals do. A tag's version
-//! lasts until it is evicted or its memory is needed, so that neither clock can take it from an entry.
+//! lasts until it is evicted or marked, or its memory is needed, so that neither clock can take it from an entry.
 
 use std::time::{Duration, Instant};
 
-use bytes::Bytes;
-use quick_cache::Weighter;
 use quick_cache::unsync::Cache;
-use smol_str::{SmolStr, ToSmolStr};
+use smol_str::{SmolStr, format_smolstr};
 
+use super::held::{BySize, Item, Lock, LockOwner, is_rejected};
+use super::marks::{Marker, Marks};
 use crate::inspection::LockInfo;
 use crate::policy::Expiry;
 use crate::runtime::clock::{self, FOREVER};
 use crate::runtime::entry_clock;
 use crate::store::owner::CLIENT_NAME;
 use crate::store::{
-    Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, MAGIC, Mode, Name,
-    Owner, Record, Rejected, Release, Token, Writer,
+    Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, MAGIC, Mark, Mode,
+    Name, Owner, Record, Release, Seized, Token, Writer, life_under_mark,
 };
 use crate::table::HashMap;
-
-/// What an item costs besides its text and bytes: table slots, their slack, and allocations.
-const OVERHEAD: usize = 320;
 
 pub(super) struct Tables {
     items: Cache<Name, Item, BySize>,
     /// Kept outside `items`, so that memory pressure never removes a lock.
     locks: HashMap<SmolStr, Lock>,
+    pub(super) marks: Marks,
     sweep_at: usize,
     lease: Duration,
     tokens: u64,
@@ -35,40 +33,12 @@ pub(super) struct Tables {
     pub(super) now: Instant,
 }
 
-struct Item {
-    bytes: Bytes,
-    expires: entry_clock::Instant,
-}
-
-struct Lock {
-    attempt: Attempt,
-    owner: LockOwner,
-    taken: Instant,
-    expires: Instant,
-    watched: bool,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum LockOwner {
-    Owner(Owner),
-    Vacant,
-    CoolingUntil(entry_clock::Instant),
-}
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<Name, Item> for BySize {
-    fn weight(&self, name: &Name, item: &Item) -> u64 {
-        (OVERHEAD + name.text().len() + item.bytes.len()) as u64
-    }
-}
-
 impl Tables {
     pub(super) fn new(limit: usize, lease: Duration) -> Self {
         Self {
             items: Cache::with_weighter(limit as u64, BySize),
             locks: HashMap::default(),
+            marks: Marks::default(),
             sweep_at: 0,
             lease,
             tokens: 0,
@@ -92,16 +62,22 @@ impl Tables {
         let reply = move |(claim, reason): (&Claim, _)| match reason {
             Some(reply) => reply,
             None if skip => Acquired::Free,
-            None => {
-                let inherited = self.lock(&claim.key).map(|lock| lock.attempt.clone());
-                Acquired::Held(self.take(&claim.key, by, inherited))
-            }
+            None => Acquired::Held(self.inherit_or_take(&claim.key, by)),
         };
         claims.iter().zip(reasons).map(reply)
     }
 
-    pub(super) fn seize(&mut self, key: &SmolStr, by: Owner) -> Token {
-        self.take(key, by, None).fence.token
+    pub(super) fn seize(&mut self, key: &SmolStr, by: Owner) -> Seized {
+        let token = self.take(key, by).fence.token;
+        let name = Name::Entry(key.clone());
+        let has_other_marks = self
+            .marks
+            .of(&name)
+            .any(|(marker, _)| marker != Marker::Running(by));
+        Seized {
+            token,
+            has_other_marks,
+        }
     }
 
     pub(super) fn lock_info(&mut self, key: &str) -> Option<LockInfo> {
@@ -154,17 +130,17 @@ impl Tables {
 
     fn new_token(&mut self) -> Token {
         self.tokens += 1;
-        self.tokens.to_smolstr()
+        format_smolstr!("{:013x}", self.tokens)
     }
 
     fn reason_not_to_take(&mut self, claim: &Claim, by: Owner, mode: Mode) -> Option<Acquired> {
-        let now = self.now;
+        let (now, lease) = (self.now, self.lease);
         let record = self.record(&Name::Entry(claim.key.clone()), entry_clock::now());
         if let Some(record) = record.filter(|record| !is_rejected(record, &claim.rejected)) {
             return Some(Acquired::Entry(record));
         }
         let lock = self.lock(&claim.key).filter(|lock| match lock.owner {
-            LockOwner::Owner(owner) => owner != by,
+            LockOwner::Owner(owner) => owner != by && !lock.is_of_slow_put(lease),
             LockOwner::CoolingUntil(end) => mode == Mode::StaleReload && entry_clock::now() < end,
             LockOwner::Vacant => false,
         })?;
@@ -177,23 +153,38 @@ impl Tables {
         }))
     }
 
-    fn take(&mut self, key: &SmolStr, by: Owner, inherited: Option<Attempt>) -> Attempt {
+    /// A vacant lock's token is inherited, so that a fast failure does not void a slower success.
+    fn inherit_or_take(&mut self, key: &SmolStr, by: Owner) -> Attempt {
+        let (now, lease) = (self.now, self.lease);
+        let Some(lock) = self.lock(key) else {
+            return self.take(key, by);
+        };
+        lock.attempt.hands_over = by.hands_over();
+        lock.owner = LockOwner::Owner(by);
+        lock.taken = now;
+        lock.expires = now + lease;
+        lock.attempt.clone()
+    }
+
+    fn take(&mut self, key: &SmolStr, by: Owner) -> Attempt {
         self.sweep();
-        let (fence, failures) = inherited.map_or_else(
-            || (self.new_token().into(), 0),
-            |before| (before.fence, before.failures),
-        );
         let attempt = Attempt {
-            fence,
-            failures,
+            fence: self.new_token().into(),
+            failures: 0,
             hands_over: by.hands_over(),
         };
+        let name = Name::Entry(key.clone());
+        let is_other = |(marker, _)| marker != Marker::Running(by) && marker != Marker::Stored;
         let lock = Lock {
             attempt: attempt.clone(),
             owner: LockOwner::Owner(by),
             taken: self.now,
             expires: self.now + self.lease,
             watched: self.lock(key).is_some_and(|lock| lock.watched),
+            first_owner: by,
+            made: entry_clock::now(),
+            marked_until: self.marks.until(&name),
+            has_met_other_writer: self.marks.of(&name).any(is_other),
         };
         self.locks.insert(key.clone(), lock);
         attempt
@@ -209,12 +200,16 @@ impl Tables {
 
     pub(super) fn tag_version(&mut self, tag: &SmolStr) -> Token {
         let name = Name::Tag(tag.clone());
-        if let Some(item) = self.items.get(&name) {
-            return String::from_utf8_lossy(&item.bytes[MAGIC.len()..]).into();
+        let now = entry_clock::now();
+        if let Some(version) = self.record(&name, now) {
+            return String::from_utf8_lossy(&version.bytes[MAGIC.len()..]).into();
         }
         let token = self.new_token();
         let bytes = [MAGIC, token.as_bytes()].concat().into();
-        let expires = entry_clock::now() + FOREVER;
+        let expires = self
+            .marks
+            .until(&name)
+            .map_or(now + FOREVER, |ends| ends.min(now + self.lease));
         self.items.insert(name, Item { bytes, expires });
         token
     }
@@ -224,41 +219,54 @@ impl Tables {
         Extension {
             name, token, life, ..
         }: &Extension,
-    ) -> Option<()> {
+    ) -> Option<Duration> {
         let until = self.now + *life;
-        if let Name::Entry(key) = name {
-            let lock = self
-                .lock(key)
-                .filter(|lock| lock.attempt.fence.token == *token)?;
-            lock.expires = lock.expires.max(until);
-        } else {
-            self.record(name, entry_clock::now())
-                .filter(|record| record.is_version(token))?;
-        }
-        Some(())
+        let Name::Entry(key) = name else {
+            let version = self.record(name, entry_clock::now())?;
+            return version.life.filter(|_| version.is_version(token));
+        };
+        let lock = self
+            .lock(key)
+            .filter(|lock| lock.attempt.fence.token == *token)?;
+        lock.expires = lock.expires.max(until);
+        Some(*life)
     }
 
     pub(super) fn commit(&mut self, commit: &Commit, writer: Writer) -> Committed {
         let name = Name::Entry(commit.key.clone());
-        let fenced = self
-            .lock(&commit.key)
-            .is_some_and(|lock| lock.attempt.fence.token == commit.fence.token);
-        if fenced || writer == Writer::Put {
-            self.evict(&name);
-        }
-        if !fenced {
+        let is_fenced = |lock: &mut Lock| lock.attempt.fence.token == commit.fence.token;
+        if writer == Writer::Load && !self.lock(&commit.key).is_some_and(is_fenced) {
             return Committed::TokenLost;
         }
+        self.items.remove(&name);
+        let lock = self
+            .locks
+            .remove(&commit.key)
+            .take_if(|lock| lock.expires > self.now && is_fenced(lock));
+        let Some(lock) = lock else {
+            return Committed::TokenLost;
+        };
         let now = entry_clock::now();
         let life = commit
             .ends_by
             .map_or(commit.life, |end| commit.life.min(Expiry::At(end).life()));
-        let item = Item {
+        let mut item = Item {
             bytes: commit.bytes.clone(),
             expires: now + life,
         };
+        let marked_until = lock
+            .marked_until
+            .filter(|_| writer != Writer::Put || lock.has_met_other_writer);
+        let cut_to = marked_until
+            .and_then(|ends| item.cut_short(life_under_mark(ends - now, self.lease), now));
+        if writer == Writer::Put {
+            self.marks.end(
+                &Mark::new(name.clone(), lock.first_owner, self.lease),
+                Marker::Stored,
+            );
+        }
         self.items.insert(name, item);
-        Committed::Stored
+        Committed::Stored { cut_to }
     }
 
     pub(super) fn release(&mut self, release: &Release) {
@@ -277,30 +285,31 @@ impl Tables {
         }
     }
 
-    pub(super) fn evict(&mut self, name: &Name) {
-        self.items.remove(name);
-        if let Name::Entry(key) = name {
+    pub(super) fn mark(&mut self, mark: &Mark) {
+        self.marks.set(mark);
+        if let Some(mut item) = self.items.get_mut(&mark.name) {
+            item.cut_short(self.lease, entry_clock::now());
+        }
+        if let Name::Entry(key) = &mark.name
+            && let Some(lock) = self.lock(key)
+        {
+            lock.marked_until = lock.marked_until.max(Some(entry_clock::now() + mark.life));
+            lock.has_met_other_writer |= lock.first_owner != mark.writer;
+        }
+    }
+
+    pub(super) fn evict(&mut self, mark: &Mark) {
+        self.marks.end(mark, Marker::Ended);
+        self.items.remove(&mark.name);
+        if let Name::Entry(key) = &mark.name {
             self.locks.remove(key);
         }
     }
 }
 
-fn is_rejected(record: &Record, rejected: &Rejected) -> bool {
-    match rejected {
-        Rejected::Nothing => false,
-        Rejected::Entry {
-            identity,
-            life_at_most,
-        } => {
-            record.bytes.starts_with(identity.as_bytes())
-                && life_at_most.is_none_or(|most| record.life <= Some(most))
-        }
-        Rejected::Everything => true,
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
 
     use super::*;
 
@@ -310,13 +319,13 @@ mod tests {
         let hour = Duration::from_secs(3600);
         let mut state = Tables::new(1 << 20, hour);
         let commit = Commit {
-            fence: state.seize(&key, Owner::new(Writer::Put)).into(),
+            fence: state.seize(&key, Owner::new(Writer::Put)).token.into(),
             key: key.clone(),
             bytes: Bytes::from_static(MAGIC),
             life: hour,
             ends_by: Some(clock::wall()),
         };
-        assert!(state.commit(&commit, Writer::Put) == Committed::Stored);
+        assert!(state.commit(&commit, Writer::Put) == Committed::Stored { cut_to: None });
         assert!(
             state
                 .record(&Name::Entry(key), entry_clock::now())

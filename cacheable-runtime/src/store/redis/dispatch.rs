@@ -9,17 +9,16 @@ use redis::Value;
 use super::item::Item;
 use super::protocol::names::Names;
 use super::protocol::replies::Reader;
+use super::requests::{Group, Read, ScriptCall};
 use super::shards::{Grouping, Shards};
 use crate::client::fault::Fault;
 use crate::client::refusals::Refusals;
-use crate::client::request::{
-    Arguments, Class, Keys, Lookup, Operation, Purpose, Records, ReplyTo, Request, Route,
-};
+use crate::client::request::{Class, Purpose};
 use crate::client::router::Router;
 use crate::client::script::Invocation;
 use crate::error::{Error, ErrorKind};
-use crate::runtime::{clock, entry_clock};
-use crate::store::{CHUNK, ExpectedSize, LARGE, Life, Name, Pending, Record, Replies};
+use crate::runtime::entry_clock;
+use crate::store::{CHUNK, ExpectedSize, Life, Name, Pending, Record, Replies};
 
 /// The most bytes of values in one command, unless a single value has more.
 const CHUNK_BYTES: usize = 4 << 20;
@@ -52,14 +51,10 @@ impl<Start, Add, T> Eval<Start, Add, T> {
             size: ExpectedSize::NONE,
         }
     }
-}
 
-/// Items that go in one command.
-struct Group<'a, I> {
-    grouping: Grouping,
-    slot: u16,
-    items: &'a [I],
-    size: ExpectedSize,
+    pub(super) fn of_class(self, class: Class) -> Self {
+        Self { class, ..self }
+    }
 }
 
 pub(super) struct Dispatcher {
@@ -109,6 +104,28 @@ impl Dispatcher {
         }
     }
 
+    /// Reads one key, in a command that no other key shares. A refusal is left to the caller to report.
+    pub(super) async fn read_apart(&self, name: &Name) -> Result<Option<Record>, Error> {
+        let grouping = self.shards.of_lookups().unwrap_or(Grouping::ByKey);
+        let slot = self.slot(grouping, name.key());
+        let read = Read {
+            group: Group {
+                grouping,
+                slot,
+                items: std::slice::from_ref(name),
+                size: ExpectedSize::SMALL,
+            },
+            names: &self.names,
+            life: Life::Unread,
+            alone: true,
+        };
+        self.router
+            .run(slot, &read)
+            .await?
+            .pop()
+            .unwrap_or(Ok(None))
+    }
+
     pub(super) fn eval<'a, I: Item, T: Send + 'a>(
         &'a self,
         items: &'a [I],
@@ -126,7 +143,8 @@ impl Dispatcher {
                 Ok(grouping) => grouping,
                 // Another process, or a later set-up, could still read the entry.
                 Err(error)
-                    if eval.class == Class::Eviction && error.kind() == ErrorKind::Refused =>
+                    if matches!(eval.class, Class::Eviction | Class::Mark)
+                        && error.kind() == ErrorKind::Refused =>
                 {
                     Grouping::ByKey
                 }
@@ -352,85 +370,4 @@ fn gather<'a, I: Sync, T: Send + 'a, F: Future<Output = Replies<T>> + Send + 'a>
         .buffered(if is_sharded { SHARDED_WINDOW } else { window })
         .concat()
         .boxed()
-}
-
-impl<I: Item> Group<'_, I> {
-    fn bytes(&self) -> usize {
-        self.items.iter().map(|item| item.bytes(self.size)).sum()
-    }
-
-    fn purpose(&self) -> Purpose {
-        if self.size.may_be_large || self.bytes() >= LARGE {
-            Purpose::LargeValues
-        } else {
-            Purpose::SmallValues
-        }
-    }
-}
-
-struct Read<'a> {
-    group: Group<'a, Name>,
-    names: &'a Names,
-    life: Life,
-    alone: bool,
-}
-
-impl Operation for Read<'_> {
-    type Output = Records;
-
-    fn request(&self, asking: bool, reply: ReplyTo<Records>) -> Request {
-        let mut keys = Keys::with_capacity(self.group.items.len());
-        for name in self.group.items {
-            keys.push(self.names.of(name));
-        }
-        Request::Lookup(Lookup {
-            keys,
-            bytes: self.group.bytes(),
-            route: Route {
-                slot: self.group.slot,
-                asking,
-                alone: self.alone,
-                // A redirection allows only one command.
-                life: if asking && self.life == Life::Before {
-                    Life::Exact
-                } else {
-                    self.life
-                },
-            },
-            since: clock::now(),
-            reply,
-        })
-    }
-
-    fn purpose(&self) -> Purpose {
-        self.group.purpose()
-    }
-}
-
-/// It is written anew for each try, so that only its packed bytes are kept meanwhile.
-struct ScriptCall<'a> {
-    invocation: &'a (dyn Fn() -> Invocation + Sync),
-    class: Class,
-    purpose: Purpose,
-    by_source: bool,
-    /// The slot whose other callers it may share a command with.
-    shared_slot: Option<u16>,
-}
-
-impl Operation for ScriptCall<'_> {
-    type Output = Value;
-
-    fn request(&self, asking: bool, reply: ReplyTo<Value>) -> Request {
-        let invocation = (self.invocation)();
-        let arguments = match self.shared_slot {
-            _ if self.by_source => Arguments::Packed(invocation.by_source()),
-            Some(slot) => Arguments::Item(invocation, slot),
-            None => Arguments::Packed(invocation.by_hash(&[])),
-        };
-        Request::command(arguments, self.class, asking, reply)
-    }
-
-    fn purpose(&self) -> Purpose {
-        self.purpose
-    }
 }

@@ -2,17 +2,14 @@
 
 use std::slice;
 
-use smol_str::SmolStr;
-
 use super::dispatch::Eval;
-use super::item::Item;
 use super::protocol::{replies, script};
 use super::shards::Grouping;
 use super::store::RedisStore;
 use crate::client::request::Class;
 use crate::client::script::Invocation;
 use crate::error::ErrorKind;
-use crate::store::{Name, Pending, Replies};
+use crate::store::{Mark, Name, Pending, Replies};
 
 /// The longest list of evictions that shards are sent one by one.
 const ORDERED_EVICTIONS: usize = 64;
@@ -20,69 +17,83 @@ const ORDERED_EVICTIONS: usize = 64;
 impl RedisStore {
     /// An entry that is built from another must go last, or it can be rebuilt from the old one.
     /// A list too long to send in turn is sent twice instead, which covers one level of that.
-    pub(super) async fn evict_in_order(&self, names: &[Name]) -> Replies<bool> {
+    pub(super) async fn evict_in_order(&self, marks: &[Mark]) -> Replies<bool> {
         let is_sharded = match self.dispatcher.shards.of_scripts().await {
             Ok(grouping) => grouping != Grouping::Any,
             Err(error) if error.kind() == ErrorKind::Unavailable => {
-                return names.iter().map(|_| Err(error.clone())).collect();
+                return marks.iter().map(|_| Err(error.clone())).collect();
             }
             Err(_) => true,
         };
-        if is_sharded && names.len() <= ORDERED_EVICTIONS {
-            return self.evict_in_turn(names).await;
+        if is_sharded && marks.len() <= ORDERED_EVICTIONS {
+            return self.evict_in_turn(marks).await;
         }
         if is_sharded {
-            self.evict_once(names).await;
+            self.evict_once(marks).await;
         }
-        self.evict_once(names).await
+        self.evict_once(marks).await
     }
 
-    fn evict_once<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        let add = |call: &mut Invocation, name: &Name| match name {
-            Name::Entry(key) => _ = self.entry_and_lock(call, key).arg("2"),
-            Name::Tag(tag) => _ = call.key(&self.names.tag(tag)).arg("1"),
-        };
-        self.eval_evict(names, add)
+    fn evict_once<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, bool> {
+        self.evict_keys(marks, roles_of)
     }
 
-    fn eval_evict<'a, I: Item>(
+    /// `roles` says which of each item's keys are meant, by the letters that the script has for them.
+    fn evict_keys<'a>(
         &'a self,
-        items: &'a [I],
-        add: impl Fn(&mut Invocation, &I) + Send + Sync + 'a,
+        marks: &'a [Mark],
+        roles: impl Fn(&Name) -> &'static str + Send + Sync + 'a,
     ) -> Pending<'a, bool> {
+        let add = move |call: &mut Invocation, mark: &Mark| {
+            let Mark {
+                name, writer, life, ..
+            } = mark;
+            for role in roles(name).chars() {
+                match (role, name) {
+                    ('m', _) => call.key(&self.names.marks(name)),
+                    ('l', _) => call.key(&self.names.lock(name.text())),
+                    (_, Name::Entry(key)) => call.key(&self.names.entry(key)),
+                    (_, Name::Tag(tag)) => call.key(&self.names.tag(tag)),
+                };
+            }
+            call.arg(roles(name))
+                .owner(*writer)
+                .millis(Some(*life).filter(|life| !life.is_zero()));
+        };
         let eval = Eval::new(|| self.call(&script::EVICT), add, replies::flag);
-        self.dispatcher.eval(
-            items,
-            Eval {
-                class: Class::Eviction,
-                ..eval
-            },
-        )
+        self.dispatcher.eval(marks, eval.of_class(Class::Eviction))
     }
 
-    async fn evict_in_turn(&self, names: &[Name]) -> Replies<bool> {
+    async fn evict_in_turn(&self, marks: &[Mark]) -> Replies<bool> {
         let mut replies = Replies::new();
-        for name in names {
-            let reply = self.evict_once(slice::from_ref(name)).await;
-            match (&reply[..], name) {
-                ([Err(_)], Name::Entry(key)) => replies.extend(self.evict_apart(key).await),
-                _ => replies.extend(reply),
+        for mark in marks {
+            match self.evict_once(slice::from_ref(mark)).await {
+                reply if reply.iter().all(Result::is_ok) => replies.extend(reply),
+                _ => replies.extend(self.evict_apart(mark).await),
             }
         }
         replies
     }
 
-    /// A migrating slot refuses a command for two keys unless both are on one node. The lock goes
-    /// first, or its holder could store an old value once the entry is gone.
-    async fn evict_apart(&self, key: &SmolStr) -> Replies<bool> {
-        let delete = |stored| {
-            let stored = SmolStr::from_iter::<[&str; 6]>(stored);
-            let add = move |call: &mut Invocation, _: &SmolStr| _ = call.key(&[&stored]).arg("1");
-            self.eval_evict(slice::from_ref(key), add)
-        };
-        match delete(self.names.lock(key)).await {
-            failed if failed.iter().any(Result::is_err) => failed,
-            _ => delete(self.names.entry(key)).await,
+    /// A migrating slot refuses a command for several keys unless all are on one node. They go in the reverse order:
+    /// a new lock must find the mark, and a lock's holder could store an old value once the entry is gone.
+    async fn evict_apart(&self, mark: &Mark) -> Replies<bool> {
+        let roles = roles_of(&mark.name);
+        let mut reply = Replies::new();
+        for at in (0..roles.len()).rev() {
+            let one = move |_: &Name| &roles[at..=at];
+            reply = self.evict_keys(slice::from_ref(mark), one).await;
+            if reply.iter().any(Result::is_err) {
+                break;
+            }
         }
+        reply
+    }
+}
+
+fn roles_of(name: &Name) -> &'static str {
+    match name {
+        Name::Entry(_) => "elm",
+        Name::Tag(_) => "em",
     }
 }

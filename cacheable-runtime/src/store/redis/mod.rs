@@ -4,11 +4,15 @@
 //! as far as `shards` allows.
 //! `protocol` is what Redis sees of the cache.
 
+mod clear;
 mod client_list;
+mod connect;
 mod dispatch;
 mod evict;
+mod hidden_servers;
 mod item;
 mod protocol;
+mod requests;
 mod scan;
 mod shards;
 mod store;

@@ -5,16 +5,18 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use redis::{cmd, from_redis_value};
 use smol_str::SmolStr;
 
 use super::protocol::names::Names;
+use super::store::RedisStore;
 use crate::client::fault::Fault;
 use crate::client::node::Node;
 use crate::client::router::Router;
 use crate::error::Error;
-use crate::store::Name;
+use crate::store::{Condition, Extension, Life, Name, Replies, Store, Token};
 
 /// How many keys Redis looks at in one step, which takes it under a millisecond.
 const STEP: u64 = 500;
@@ -107,5 +109,41 @@ impl Scanner {
         } else {
             (self.seen as f64 / self.total as f64).min(1.0)
         }
+    }
+}
+
+impl RedisStore {
+    /// Leaves out the keys that a scan has found and this library did not write.
+    pub(super) async fn only_ours(
+        &self,
+        pass: Pass,
+        keys: Vec<SmolStr>,
+    ) -> Result<Vec<SmolStr>, Error> {
+        let names = Vec::from_iter(keys.iter().cloned().map(Name::Entry));
+        let are_ours: Replies<bool> = match pass {
+            Pass::Locks => {
+                let locks = Vec::from_iter(names.into_iter().map(any_lock));
+                let lives = self.extend(&locks).await.into_iter();
+                lives.map(|life| Ok(life?.is_some())).collect()
+            }
+            Pass::Entries => {
+                let heads = self.heads(&names, Life::Unread).await.into_iter();
+                heads.map(|head| Ok(head?.is_some())).collect()
+            }
+        };
+        keys.into_iter()
+            .zip(are_ours)
+            .filter_map(|(key, is_ours)| is_ours.map(|is_ours| is_ours.then_some(key)).transpose())
+            .collect()
+    }
+}
+
+/// Changes nothing, and is answered with whether there is a lock of ours.
+pub(super) fn any_lock(name: Name) -> Extension {
+    Extension {
+        name,
+        token: Token::default(),
+        life: Duration::ZERO,
+        condition: Condition::Always,
     }
 }

@@ -1,44 +1,34 @@
 //! Maps each operation of a store to its script.
 
 use std::slice;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, UNIX_EPOCH};
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use smol_str::SmolStr;
 
 use super::client_list::client_of;
 use super::dispatch::{Dispatcher, Eval, holding_the_clock};
+use super::hidden_servers::HiddenServers;
 use super::protocol::names::Names;
-use super::protocol::replies;
-use super::protocol::script;
-use super::scan::{Pass, Scanner};
-#[cfg(any(feature = "sentinel", feature = "cluster"))]
-use super::shards::Grouping;
-use super::shards::Shards;
+use super::protocol::{replies, script};
+use super::scan::{Scanner, any_lock};
 use super::subscription::Subscription;
-use crate::client::dialer::{Dialer, Logins, OnRecovery};
+use crate::client::dialer::OnRecovery;
 use crate::client::fault::Fault;
-use crate::client::liveness::Timeouts;
 use crate::client::moves::Moves;
-use crate::client::provider::{CredentialsFn, Provider};
-use crate::client::refusals::Refusals;
 use crate::client::request::Class;
-use crate::client::router::Router;
 use crate::client::script::{Invocation, Script};
-use crate::client::url::RedisUrl;
 use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::runtime::tasks::Task;
-use crate::store::Holder;
-use crate::store::Notification;
-use crate::store::owner::CLIENT_NAME;
 use crate::store::{
-    Acquired, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, IDENTITY_LEN,
-    Life, Listener, Mode, Name, Owner, Pending, Record, Release, Replies, ScanStep, Store, Stored,
-    Token, Writer, leases_for,
+    Acquired, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Holder,
+    IDENTITY_LEN, Life, Lineage, Listener, Mark, Mode, Name, Notification, Owner, Pending, Record,
+    Release, Replies, ScanStep, Seized, Store, Stored, Token, Writer, leases_for,
 };
 
 const LONGEST_VERSION: usize = 99;
@@ -46,66 +36,19 @@ const LONGEST_VERSION: usize = 99;
 pub(crate) struct RedisStore {
     pub(super) dispatcher: Dispatcher,
     pub(super) names: Arc<Names>,
-    lease: Duration,
-    on_recovery: OnRecovery,
-    moves: Moves,
-    subscription: OnceLock<Task>,
+    pub(super) lease: Duration,
+    pub(super) on_recovery: OnRecovery,
+    pub(super) moves: Moves,
+    pub(super) lineage: Arc<Lineage>,
+    /// How many connections the masters had lost when each was last seen to answer.
+    pub(super) followed_losses: AtomicU32,
+    /// For one address, once that has shown that it may be a proxy's.
+    pub(super) hidden_servers: OnceLock<Arc<HiddenServers>>,
+    pub(super) copy_of_last_clear: AtomicUsize,
+    pub(super) subscription: OnceLock<Task>,
 }
 
 impl RedisStore {
-    pub(crate) fn new(
-        url: RedisUrl,
-        credentials: Option<CredentialsFn>,
-        namespace: &str,
-        timeouts: Timeouts,
-        lease: Duration,
-    ) -> Result<Self, Error> {
-        let names = Arc::new(Names::new(namespace, url.database));
-        let dialer = Dialer {
-            logins: credentials.map_or(Logins::Fixed(url.login), |ask| {
-                Logins::Provided(Provider::new(ask))
-            }),
-            login_is_a_guess: false,
-            name: &CLIENT_NAME,
-            naming: Arc::default(),
-            database: url.database,
-            timeouts,
-            moves: Moves::default(),
-            runtimes: Arc::default(),
-            // A write that changes nothing, and that a replica refuses.
-            probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
-            loss: "Redis is unavailable; calls run uncached and evictions are queued until it is back",
-            on_recovery: Arc::default(),
-            #[cfg(feature = "tls")]
-            tls: url.tls.map(crate::client::tls::Tls::new).transpose()?,
-        };
-        #[cfg(feature = "cluster")]
-        let is_cluster = matches!(url.servers, crate::client::url::Servers::Cluster(_));
-        let on_recovery = dialer.on_recovery.clone();
-        let moves = dialer.moves.clone();
-        let router = Router::new(url.servers, dialer);
-        let shards = match &router {
-            Router::Single(node) => Shards::behind(node.clone(), names.clone()),
-            #[cfg(feature = "cluster")]
-            Router::Discovered(_) if is_cluster => Shards::Known(Grouping::BySlot),
-            #[cfg(any(feature = "sentinel", feature = "cluster"))]
-            Router::Discovered(_) => Shards::Known(Grouping::Any),
-        };
-        Ok(Self {
-            on_recovery,
-            moves,
-            dispatcher: Dispatcher {
-                shards,
-                router: Arc::new(router),
-                names: names.clone(),
-                refusals: Refusals::default(),
-            },
-            names,
-            lease,
-            subscription: OnceLock::new(),
-        })
-    }
-
     pub(super) fn call(&self, script: &'static Script) -> Invocation {
         let mut call = Invocation::new(script);
         call.arg(self.names.channel());
@@ -118,11 +61,7 @@ impl RedisStore {
         call
     }
 
-    pub(super) fn entry_and_lock<'c>(
-        &self,
-        call: &'c mut Invocation,
-        key: &SmolStr,
-    ) -> &'c mut Invocation {
+    fn entry_and_lock<'c>(&self, call: &'c mut Invocation, key: &SmolStr) -> &'c mut Invocation {
         call.key(&self.names.entry(key)).key(&self.names.lock(key))
     }
 
@@ -131,35 +70,13 @@ impl RedisStore {
             .key(&self.names.handover(key))
     }
 
-    /// Leaves out the keys that a scan has found and this library did not write.
-    async fn only_ours(&self, pass: Pass, keys: Vec<SmolStr>) -> Result<Vec<SmolStr>, Error> {
-        let names = Vec::from_iter(keys.iter().cloned().map(Name::Entry));
-        let are_ours: Replies<bool> = match pass {
-            Pass::Locks => {
-                self.extend(&Vec::from_iter(names.into_iter().map(any_lock)))
-                    .await
-            }
-            Pass::Entries => self
-                .heads(&names)
-                .await
-                .into_iter()
-                .map(|head| Ok(head?.is_some()))
-                .collect(),
-        };
-        keys.into_iter()
-            .zip(are_ours)
-            .filter_map(|(key, is_ours)| is_ours.map(|is_ours| is_ours.then_some(key)).transpose())
-            .collect()
+    fn marks_of<'c>(&self, call: &'c mut Invocation, key: &SmolStr) -> &'c mut Invocation {
+        call.key(&self.names.marks(&Name::Entry(key.clone())))
     }
-}
 
-/// Changes nothing, and is answered with whether there is a lock of ours.
-fn any_lock(name: Name) -> Extension {
-    Extension {
-        name,
-        token: Token::default(),
-        life: Duration::ZERO,
-        condition: Condition::Always,
+    fn tag_and_marks<'c>(&self, call: &'c mut Invocation, tag: &SmolStr) -> &'c mut Invocation {
+        call.key(&self.names.tag(tag))
+            .key(&self.names.marks(&Name::Tag(tag.clone())))
     }
 }
 
@@ -173,7 +90,7 @@ impl Store for RedisStore {
         holding_the_clock(self.dispatcher.read(names, life, size))
     }
 
-    fn heads<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Record>> {
+    fn heads<'a>(&'a self, names: &'a [Name], life: Life) -> Pending<'a, Option<Record>> {
         let add = |call: &mut Invocation, name: &Name| {
             let len = if let Name::Entry(_) = name {
                 IDENTITY_LEN
@@ -182,14 +99,13 @@ impl Store for RedisStore {
             };
             call.key(&[&self.names.of(name)]).number(len - 1);
         };
-        let eval = Eval::new(|| self.call(&script::HEADS), add, replies::head);
-        self.dispatcher.eval(
-            names,
-            Eval {
-                class: Class::Parts,
-                ..eval
-            },
-        )
+        let start = move || {
+            let mut call = self.call(&script::HEADS);
+            call.arg(if life == Life::Unread { "" } else { "timed" });
+            call
+        };
+        let eval = Eval::new(start, add, replies::head);
+        self.dispatcher.eval(names, eval.of_class(Class::Parts))
     }
 
     fn acquire<'a>(
@@ -211,7 +127,8 @@ impl Store for RedisStore {
             call
         };
         let add = move |call: &mut Invocation, claim: &Claim| {
-            self.keys_of_a_load(call, &claim.key).owner(by).claim(claim);
+            self.keys_of_a_load(call, &claim.key);
+            self.marks_of(call, &claim.key).owner(by).claim(claim);
         };
         let eval = Eval {
             size,
@@ -230,60 +147,69 @@ impl Store for RedisStore {
         self.dispatcher.eval(claims, eval).map(date).boxed()
     }
 
-    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
-        let add = |call: &mut Invocation, key: &SmolStr| _ = call.key(&self.names.lock(key));
+    fn seize<'a>(&'a self, keys: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Seized>> {
+        let add = |call: &mut Invocation, key: &SmolStr| {
+            self.marks_of(call.key(&self.names.lock(key)), key);
+        };
         let start = move || self.call_as(&script::SEIZE, by, keys.len());
         self.dispatcher
-            .eval(keys, Eval::new(start, add, replies::token))
+            .eval(keys, Eval::new(start, add, replies::seized))
     }
 
     fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>> {
-        let add = |call: &mut Invocation, tag: &SmolStr| _ = call.key(&self.names.tag(tag));
-        let start = move || self.call_as(&script::TAGS, by, tags.len());
+        let add = |call: &mut Invocation, tag: &SmolStr| _ = self.tag_and_marks(call, tag);
+        let start = move || {
+            let mut call = self.call_as(&script::TAGS, by, tags.len());
+            call.millis(self.lease);
+            call
+        };
         self.dispatcher
             .eval(tags, Eval::new(start, add, replies::token))
     }
 
-    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, bool> {
+    fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, Option<Duration>> {
         let add = |call: &mut Invocation, extension: &Extension| {
-            let key = match &extension.name {
-                Name::Entry(key) => self.names.lock(key),
-                Name::Tag(tag) => self.names.tag(tag),
+            match &extension.name {
+                Name::Entry(key) => call.key(&self.names.lock(key)),
+                Name::Tag(tag) => self.tag_and_marks(call, tag),
             };
-            call.key(&key)
-                .arg(extension.token.as_str())
+            call.arg(extension.token.as_str())
                 .millis(extension.life)
-                .arg(match extension.condition {
-                    Condition::Always => "",
-                    Condition::UnlessCooling => "not cooling",
-                    Condition::IfVacant => "vacant",
+                .arg(match (&extension.name, extension.condition) {
+                    (Name::Tag(_), _) => "tag",
+                    (_, Condition::Always) => "",
+                    (_, Condition::UnlessCooling) => "not cooling",
+                    (_, Condition::IfVacant) => "vacant",
                 });
         };
-        let eval = Eval::new(|| self.call(&script::EXTEND), add, replies::flag);
-        self.dispatcher.eval(
-            extensions,
-            Eval {
-                class: Class::Renewal,
-                ..eval
-            },
-        )
+        let eval = Eval::new(|| self.call(&script::EXTEND), add, replies::life_if_any);
+        self.dispatcher
+            .eval(extensions, eval.of_class(Class::Renewal))
     }
 
     fn commit<'a>(&'a self, commits: &'a [Commit], writer: Writer) -> Pending<'a, Committed> {
         let start = move || {
             let mut call = self.call(&script::COMMIT);
-            call.arg(if writer == Writer::Put { "put" } else { "load" });
+            call.arg(match writer {
+                Writer::Load => "load",
+                Writer::Refresh => "refresh",
+                Writer::Put => "put",
+            });
+            call.millis(self.lease);
             call
         };
-        let add = |call: &mut Invocation, commit: &Commit| {
+        let add = move |call: &mut Invocation, commit: &Commit| {
+            match writer {
+                Writer::Put => self.marks_of(self.entry_and_lock(call, &commit.key), &commit.key),
+                Writer::Load | Writer::Refresh => self.keys_of_a_load(call, &commit.key),
+            };
             // A replica that has been promoted may have counted fewer handovers, so that this load would pass for a later one.
             let fence = &commit.fence;
             let generation = fence
                 .generation
                 .as_ref()
                 .filter(|_| fence.moves == self.moves.count());
-            self.keys_of_a_load(call, &commit.key)
-                .fence(&fence.token, generation)
+            call.fence(&fence.token, generation)
                 .arg(&*commit.bytes)
                 .millis(commit.life)
                 .millis(
@@ -295,19 +221,14 @@ impl Store for RedisStore {
         let note_success = |replies: &Replies<Committed>| {
             if replies
                 .iter()
-                .any(|reply| matches!(reply, Ok(Committed::Stored)))
+                .any(|reply| matches!(reply, Ok(Committed::Stored { .. })))
             {
                 self.dispatcher.refusals.stored();
             }
         };
+        let eval = Eval::new(start, add, replies::committed);
         self.dispatcher
-            .eval(
-                commits,
-                Eval {
-                    class: Class::Commit,
-                    ..Eval::new(start, add, replies::committed)
-                },
-            )
+            .eval(commits, eval.of_class(Class::Commit))
             .inspect(note_success)
             .boxed()
     }
@@ -336,8 +257,53 @@ impl Store for RedisStore {
         )
     }
 
-    fn evict<'a>(&'a self, names: &'a [Name]) -> Pending<'a, bool> {
-        holding_the_clock(self.evict_in_order(names).boxed())
+    fn mark<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, ()> {
+        let start = || {
+            let mut call = self.call(&script::MARK);
+            call.millis(self.lease);
+            call
+        };
+        let add = |call: &mut Invocation, mark: &Mark| {
+            match &mark.name {
+                Name::Entry(key) => {
+                    self.marks_of(call.key(&self.names.entry(key)), key);
+                    call.key(&self.names.lock(key)).arg("3")
+                }
+                Name::Tag(tag) => self.tag_and_marks(call, tag).arg("2"),
+            };
+            call.owner(mark.writer).millis(mark.life);
+        };
+        let eval = Eval::new(start, add, replies::done);
+        self.dispatcher.eval(marks, eval.of_class(Class::Mark))
+    }
+
+    fn marked_for<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Duration>> {
+        let add = |call: &mut Invocation, name: &Name| _ = call.key(&self.names.marks(name));
+        let eval = Eval::new(|| self.call(&script::MARKED), add, replies::life_if_any);
+        self.dispatcher.eval(names, eval.of_class(Class::Acquire))
+    }
+
+    fn evict<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, bool> {
+        holding_the_clock(self.evict_in_order(marks).boxed())
+    }
+
+    fn last_clear(&self) -> BoxFuture<'_, Result<Option<u64>, Error>> {
+        let both = async {
+            // Only a connection's first reply can show a proxy.
+            let (last_clear, ()) =
+                join(self.read_last_clear(), self.identify_hidden_servers()).await;
+            self.identify_hidden_servers().await;
+            last_clear
+        };
+        holding_the_clock(both.boxed())
+    }
+
+    fn highest_clear(&self) -> BoxFuture<'_, Result<u64, Error>> {
+        holding_the_clock(self.read_highest_clear().boxed())
+    }
+
+    fn clear(&self, number: u64) -> BoxFuture<'_, Result<(), Error>> {
+        self.write_last_clear(number).boxed()
     }
 
     fn inspect<'a>(
@@ -400,6 +366,14 @@ impl Store for RedisStore {
 
     fn is_down(&self) -> bool {
         self.dispatcher.router.is_down()
+    }
+
+    fn lineage(&self) -> &Lineage {
+        &self.lineage
+    }
+
+    fn follow_servers(&self) -> BoxFuture<'_, bool> {
+        self.reconnect_where_lost().boxed()
     }
 
     fn subscribe(&self, listener: Arc<dyn Listener>) {

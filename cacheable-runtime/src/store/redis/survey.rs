@@ -1,7 +1,7 @@
 //! Finds out whether one address leads to one server, or to shards.
 //!
 //! A proxy such as twemproxy sends a script to the shard of its first key, and says nothing of the
-//! others. So a script marks many keys, and a plain `DEL`, which is routed key by key, counts how many
+//! others. So a script writes many keys, and a plain `DEL`, which is routed key by key, counts how many
 //! are where they belong.
 
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use redis::{Cmd, Value, cmd};
 use smol_str::SmolStr;
 
 use super::protocol::names::Names;
-use super::protocol::script::MARK;
+use super::protocol::script::SURVEY;
 use crate::client::fault::Fault;
 use crate::client::node::Node;
 use crate::error::{Cause, Error};
@@ -22,7 +22,7 @@ use crate::store::MAGIC;
 const KEYS: usize = 128;
 const PAIRS: usize = 32;
 
-/// For marks that cannot be deleted.
+/// For keys that cannot be deleted.
 const LIFE: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub(super) enum Finding {
     Shards,
     /// Shards that do not keep an entry and its lock together.
     LocksApart(Error),
-    /// The server has no room for the marks.
+    /// The server has no room for the keys.
     Full,
     /// It refuses them for another reason.
     Unknown,
@@ -98,7 +98,7 @@ async fn are_together(node: &Arc<Node>, keys: &[SmolStr]) -> Result<bool, Fault>
     let delete = cmd("DEL").arg(texts(keys)).take();
     match node.run(&delete, false).await {
         Ok(Value::Int(deleted)) if deleted == keys.len() as i64 => Ok(true),
-        // Marks may also have been evicted. Only those that the script still finds were misplaced.
+        // Keys may also have been evicted. Only those that the script still finds were misplaced.
         deleted => match node.run(&script(keys), false).await? {
             Value::Int(0) => deleted.map(|_| true),
             _ => deleted.map(|_| false),
@@ -108,10 +108,10 @@ async fn are_together(node: &Arc<Node>, keys: &[SmolStr]) -> Result<bool, Fault>
 
 fn script(keys: &[SmolStr]) -> Cmd {
     cmd("EVAL")
-        .arg(MARK)
+        .arg(SURVEY)
         .arg(keys.len())
         .arg(texts(keys))
-        .arg("mark")
+        .arg("survey")
         .take()
 }
 

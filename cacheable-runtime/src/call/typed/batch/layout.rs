@@ -59,6 +59,7 @@ impl<'a, R, C, Id: Clone + Eq + Hash, RowId: Clone + Eq + Hash, Row>
             cache,
             queries: Queries::Many(queries.collect()),
             is_sampled: None,
+            has_transaction: false,
         }
     }
 

@@ -50,6 +50,17 @@ impl Names {
         self.beside(key, "{handover}:lock")
     }
 
+    /// The marks of an entry or a tag. It starts and ends like the entry's lock or the tag, so that any ACL which allows
+    /// that allows this too. Both pairs of braces hold the same, since some servers hash by the first and some by the last.
+    pub(crate) fn marks<'a>(&'a self, name: &'a Name) -> [&'a str; 8] {
+        let (key, end) = match name {
+            Name::Entry(key) => (key, "}:lock"),
+            Name::Tag(tag) => (tag, "}:tag"),
+        };
+        let prefix = &self.prefix;
+        [prefix, "{", prefix, key, "}:marks:{", prefix, key, end]
+    }
+
     /// A key that nobody has, to ask whether the server takes writes.
     pub(crate) fn probe(&self) -> SmolStr {
         SmolStr::from_iter(self.beside(&uuid::Uuid::new_v4().to_string(), "probe"))

@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::store::{
     Acquired, Attempt, Committed, Fence, Generation, Handover, Holder, Identity, Owner, Record,
-    Stored, Token,
+    Seized, Stored, Token,
 };
 
 /// Reads one item's reply. `None` is a reply of an unexpected form.
@@ -70,8 +70,13 @@ pub(crate) fn acquired(reply: Value) -> Option<Result<Acquired, Error>> {
 }
 
 pub(crate) fn committed(reply: Value) -> Option<Result<Committed, Error>> {
+    if let Value::Int(millis) = reply {
+        return Some(Ok(Committed::Stored {
+            cut_to: life(millis),
+        }));
+    }
     Some(match text(&reply)?.as_str() {
-        "stored" => Ok(Committed::Stored),
+        "stored" => Ok(Committed::Stored { cut_to: None }),
         "lost" => Ok(Committed::TokenLost),
         "foreign" => Ok(Committed::Foreign),
         refusal => Err(
@@ -83,6 +88,21 @@ pub(crate) fn committed(reply: Value) -> Option<Result<Committed, Error>> {
 
 pub(crate) fn token(reply: Value) -> Option<Result<Option<Token>, Error>> {
     Some(Ok(text(&reply)))
+}
+
+pub(crate) fn seized(reply: Value) -> Option<Result<Option<Seized>, Error>> {
+    Some(Ok(match reply.as_sequence() {
+        Some([token, Value::Int(has_other_marks)]) => Some(Seized {
+            token: text(token)?,
+            has_other_marks: *has_other_marks != 0,
+        }),
+        _ => None,
+    }))
+}
+
+pub(crate) fn life_if_any(reply: Value) -> Option<Result<Option<Duration>, Error>> {
+    let millis: Option<u64> = from_redis_value(reply).ok()?;
+    Some(Ok(millis.map(Duration::from_millis)))
 }
 
 pub(crate) fn inspected(reply: Value) -> Option<Result<(Stored, Option<LockInfo>), Error>> {
@@ -106,7 +126,10 @@ pub(crate) fn inspected(reply: Value) -> Option<Result<(Stored, Option<LockInfo>
 }
 
 pub(crate) fn head(reply: Value) -> Option<Result<Option<Record>, Error>> {
-    Some(Ok(record(reply, None)))
+    Some(Ok(match reply {
+        Value::Array(_) => Some(timed_record(reply)?),
+        _ => record(reply, None),
+    }))
 }
 
 pub(crate) fn flag(reply: Value) -> Option<Result<bool, Error>> {

@@ -9,13 +9,20 @@ use crate::client::script::{Invocation, Script};
 use crate::store::{Claim, Generation, Owner, Rejected};
 
 /// Writes to every key that it is given, on whichever server it is sent to.
-pub(crate) const MARK: &str = include_str!("scripts/mark.lua");
+pub(crate) const SURVEY: &str = include_str!("scripts/survey.lua");
+
+/// Asks the shard of its key who it is.
+pub(crate) const INFO: &str = include_str!("scripts/info.lua");
 
 macro_rules! scripts {
-    ($($constant:ident = $name:literal;)*) => {$(
+    ($($constant:ident = $name:literal $(after $shared:literal)?;)*) => {$(
         pub(crate) static $constant: Script = Script {
             name: $name,
-            source: concat!(include_str!("scripts/prelude.lua"), include_str!(concat!("scripts/", $name, ".lua"))),
+            source: concat!(
+                include_str!("scripts/prelude.lua"),
+                $(include_str!(concat!("scripts/", $shared, ".lua")),)?
+                include_str!(concat!("scripts/", $name, ".lua")),
+            ),
             sha: LazyLock::new(|| redis::Script::new($constant.source).get_hash().to_owned()),
         };
     )*};
@@ -24,13 +31,16 @@ macro_rules! scripts {
 scripts! {
     ACQUIRE = "acquire";
     HEADS = "heads";
-    SEIZE = "seize";
+    SEIZE = "seize" after "writes";
     TAGS = "tags";
     EXTEND = "extend";
-    COMMIT = "commit";
+    COMMIT = "commit" after "writes";
     RELEASE = "release";
     INSPECT = "inspect";
-    EVICT = "evict";
+    MARK = "mark" after "writes";
+    MARKED = "marked";
+    EVICT = "evict" after "writes";
+    CLEAR = "clear";
 }
 
 impl Invocation {

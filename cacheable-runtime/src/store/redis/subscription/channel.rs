@@ -245,6 +245,9 @@ impl Channel {
     /// Lines of a kind that this version does not know are passed over.
     fn relay(&self, message: &[u8], listener: &dyn Listener) {
         for line in String::from_utf8_lossy(message).split('\n') {
+            if let Some(Ok(number)) = line.strip_prefix('a').map(str::parse) {
+                listener.on_notification(Notification::Cleared(number));
+            }
             match line
                 .split_at_checked(1)
                 .and_then(|(kind, key)| Some((kind, self.names.parse(key)?)))
@@ -253,6 +256,7 @@ impl Channel {
                     listener.on_notification(Notification::Unlocked(key))
                 }
                 Some(("c", name)) => listener.on_notification(Notification::Changed(name)),
+                Some(("w", name)) => listener.on_notification(Notification::Marked(name)),
                 _ => {}
             }
         }

@@ -1,5 +1,5 @@
 -- cacheable: acquire
--- KEYS: entry, lock and handover, per item. ARGV: lease, mode; then per item its owner and its claim.
+-- KEYS: entry, lock, handover and marks, per item. ARGV: lease, mode; then per item its owner and its claim.
 -- A claim has five parts with commas between them: the most life that the rejected entry had left, the
 -- tokens that the caller awaits, the generation after which it awaits any load, the first token that it
 -- awaited, and the first bytes of the entry that it rejected ("" for none, "*" for any). Those come
@@ -13,8 +13,14 @@ local function is_rejected(entry, identity, rejected, most_life)
   return rejected == '*' or identity == rejected and (most_life == '' or redis.call('PTTL', entry) <= tonumber(most_life))
 end
 
+-- A put's mark has cut the entry short, so its readers would be left to wait for as long as it runs. The
+-- 13th digit of an owner tells a put from a load.
+local function is_slow_put(lock)
+  return lock.marked_until and lock.owner:sub(13, 13) == '4' and now - lock.taken >= lease / 2
+end
+
 local function is_free(lock, owner)
-  return not lock or lock.owner == owner or lock.owner == VACANT or lock.owner == COOLING and mode ~= 'refresh'
+  return not lock or lock.owner == owner or lock.owner == VACANT or lock.owner == COOLING and mode ~= 'refresh' or is_slow_put(lock)
 end
 
 local function is_awaited(handover, tokens, after)
@@ -40,30 +46,32 @@ local function watch(key, lock)
   return life
 end
 
-local function take(key, owner, lock, generation)
+local function take(key, owner, lock, generation, life_under_marks)
   if not lock then
     local token = owner .. stamp
-    redis.call('SET', key, MAGIC .. token .. ' ' .. owner .. new_state, 'NX', 'PX', lease)
+    local marked = life_under_marks and string.format(' %d other', now + life_under_marks) or ''
+    redis.call('SET', key, MAGIC .. token .. ' ' .. owner .. new_state .. marked, 'NX', 'PX', lease)
     return generation == '' and token or { 'held', token, generation, 0, owner }
   end
   -- A vacant lock's token is inherited, so that a fast failure does not void a slower success.
   lock.owner, lock.taken = owner, now
+  if life_under_marks and not lock.marked_until then lock.marked_until, lock.marked_by = now + life_under_marks, 'other' end
   redis.call('SET', key, format_lock(lock), 'XX', 'PX', lease)
   return { 'held', lock.token, generation, lock.failures, owner }
 end
 
 -- An item is new if none of its keys exists. While a cache is cold, one command shows that for all items.
 -- But two may be for one key, and the first then makes a lock.
-local are_all_new, is_seen = #KEYS > 3 and redis.call('EXISTS', unpack(KEYS)) == 0, {}
-local function is_new(entry, key, handover_key)
+local are_all_new, is_seen = #KEYS > 4 and redis.call('EXISTS', unpack(KEYS)) == 0, {}
+local function is_new(entry, key, handover_key, marks)
   local is_first = not is_seen[key]
   is_seen[key] = true
-  return are_all_new and is_first or redis.call('EXISTS', entry, key, handover_key) == 0
+  return are_all_new and is_first or redis.call('EXISTS', entry, key, handover_key, marks) == 0
 end
 
 -- Returns the reply, or else nothing and what `take` needs.
-local function examine(entry, key, handover_key, owner, claim)
-  if is_new(entry, key, handover_key) then return nil, nil, '' end
+local function examine(owner, claim, entry, key, handover_key, marks)
+  if is_new(entry, key, handover_key, marks) then return nil, nil, '' end
   local most_life, tokens, after, first, rejected = claim:match('^(.-),(.-),(.-),(.-),(.*)$')
   local identity, lock, handover = head(entry, '12'), read_lock(key), read_handover(handover_key)
   local generation = handover and handover.series .. ' ' .. handover.count or ''
@@ -79,7 +87,7 @@ local function examine(entry, key, handover_key, owner, claim)
   elseif identity == false or lock == false then
     return { 'foreign' }
   elseif is_free(lock, owner) then
-    return nil, lock, generation
+    return nil, lock, generation, marked_for(marks)
   end
   local life = watch(key, lock)
   any_busy = true
@@ -87,16 +95,16 @@ local function examine(entry, key, handover_key, owner, claim)
   return { 'busy', lock.token, generation, lock.failures, lock.owner, now - lock.taken, life, identity or false }
 end
 
-for i = 1, #KEYS / 3 do
-  local key, owner = KEYS[3 * i - 1], ARGV[2 * i + 3]
-  local reply, lock, generation = examine(KEYS[3 * i - 2], key, KEYS[3 * i], owner, ARGV[2 * i + 4])
+for i = 1, #KEYS / 4 do
+  local key, owner = KEYS[4 * i - 2], ARGV[2 * i + 3]
+  local reply, lock, generation, life_under_marks = examine(owner, ARGV[2 * i + 4], unpack(KEYS, 4 * i - 3, 4 * i))
   if reply then
     replies[i] = reply
   elseif mode == 'look' or mode == 'all' then
-    replies[i], deferred[i] = { 'free' }, { key, owner, lock or false, generation }
+    replies[i], deferred[i] = { 'free' }, { key, owner, lock or false, generation, life_under_marks or false }
   else
     -- At once, since the next item may be another caller's try at the same lock.
-    replies[i] = take(key, owner, lock, generation)
+    replies[i] = take(key, owner, lock, generation, life_under_marks)
   end
 end
 if mode == 'all' and not any_busy then

@@ -1,7 +1,9 @@
 -- cacheable: commit
--- KEYS: entry, lock and handover, per item. ARGV: "load" or "put"; then per item the token,
--- generation, bytes, life, and the Unix time by which it must end, if any.
-local is_put = ARGV[3] == 'put'
+-- KEYS: entry, lock and handover, per item; for a put, its marks in place of the handover. ARGV: "load", "refresh" or
+-- "put", and the lease; then per item the token, generation, bytes, life, and the Unix time by which it must end, if any.
+-- The reply for an entry that a mark has cut short is its life.
+local writer, lease = ARGV[3], tonumber(ARGV[4])
+local replaces = writer ~= 'load'
 
 -- A full Redis refuses this, and the lock must still go.
 local function store(entry, bytes, life)
@@ -17,8 +19,13 @@ local function has_token(lock, token)
   return first == #MAGIC + 1 and lock:sub(last + 1, last + 1) == ' '
 end
 
--- That flag is a lock's last byte.
-local function is_watched(lock) return lock:sub(-1) ~= '0' end
+-- The most life that an entry may have under this lock, or false for any. It ends with the mark, unless the load
+-- has outlasted that.
+local function most_life(lock)
+  if not lock.marked_until or writer == 'put' and lock.marked_by == 'own' then return false end
+  local left = lock.marked_until - now_ms()
+  return left > 0 and math.min(left, lease) or lease
+end
 
 -- All locks are read in one command and deleted in one, since a command costs more than its keys.
 -- Two items may be for one key, and the second must find its lock gone.
@@ -27,22 +34,31 @@ for i = 1, #KEYS / 3 do keys[i] = KEYS[3 * i - 1] end
 local locks = redis.call('MGET', unpack(keys))
 
 for i, key in ipairs(keys) do
-  local entry, handover = KEYS[3 * i - 2], KEYS[3 * i]
-  local token, generation, bytes, life, ends_by = unpack(ARGV, 5 * i - 1, 5 * i + 3)
-  local lock = not is_gone[key] and locks[i] or ''
-  local is_lock = lock:find(MAGIC, 1, true) == 1
-  local fenced = is_lock and has_token(lock, token)
+  local entry, beside = KEYS[3 * i - 2], KEYS[3 * i]
+  local token, generation, bytes, life, ends_by = unpack(ARGV, 5 * i, 5 * i + 4)
+  local stored_lock = not is_gone[key] and locks[i] or ''
+  local is_lock = stored_lock:find(MAGIC, 1, true) == 1
+  local fenced = is_lock and has_token(stored_lock, token)
+  -- Most end in a zero: they are neither watched nor marked, and need not be parsed.
+  local lock = fenced and stored_lock:sub(-1) ~= '0' and read_lock(key)
   if ends_by ~= '' then life = string.format('%.0f', math.max(1, math.min(life, ends_by - now_ms()))) end
-  local outcome = fenced and store(entry, bytes, life) or is_foreign(entry) and 'foreign' or 'lost'
-  if is_put and outcome ~= 'stored' and not is_foreign(entry) then redis.call('DEL', entry) end
-  if fenced or is_put and is_lock then is_gone[key], to_delete[#to_delete + 1] = true, key end
-  if is_put then
-    table.insert(messages, 'c' .. entry)
-  elseif not fenced or is_watched(lock) then
-    -- Also when it was stored: one of its tags may have been evicted meanwhile.
-    if hand_over(handover, token, generation, bytes) or fenced then table.insert(messages, 'u' .. entry) end
+  local most = lock and most_life(lock)
+  local is_cut = most and tonumber(life) > most
+  if is_cut then
+    local fresh = fresh_part(bytes, tonumber(life))
+    bytes, life = fresh and without_stale_window(bytes) or bytes, string.format('%d', math.min(most, fresh or most))
   end
-  replies[i] = outcome
+  local outcome = fenced and store(entry, bytes, life) or is_foreign(entry) and 'foreign' or 'lost'
+  if replaces and outcome ~= 'stored' and not is_foreign(entry) then redis.call('DEL', entry) end
+  if writer == 'put' and outcome == 'stored' then end_mark(beside, token:sub(1, 32), STORED, lease) end
+  if fenced or replaces and is_lock then is_gone[key], to_delete[#to_delete + 1] = true, key end
+  if replaces then
+    table.insert(messages, 'c' .. entry)
+  elseif not fenced or lock and lock.watched then
+    -- Also when it was stored: one of its tags may have been evicted meanwhile.
+    if hand_over(beside, token, generation, bytes) or fenced then table.insert(messages, 'u' .. entry) end
+  end
+  replies[i] = outcome == 'stored' and is_cut and tonumber(life) or outcome
 end
 if #to_delete > 0 then redis.call('DEL', unpack(to_delete)) end
 return finish()

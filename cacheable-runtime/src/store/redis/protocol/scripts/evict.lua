@@ -1,5 +1,6 @@
 -- cacheable: evict
--- KEYS: per item, a tag, or an entry and its lock. ARGV: per item, how many keys it has.
+-- KEYS: per item, some of: an entry or a tag ("e"), an entry's lock ("l"), and their marks ("m").
+-- ARGV: per item, those letters in the order of its keys, the writer, and how long it stays marked ("" for not at all).
 local function delete(key)
   if is_foreign(key) then return 0 end
   -- Also when there is no key: on a replica this must fail, not pass for delivered.
@@ -8,11 +9,20 @@ local function delete(key)
 end
 
 local at = 1
-for i = 3, #ARGV do
-  replies[i - 2] = delete(KEYS[at])
-  table.insert(messages, 'c' .. KEYS[at])
-  -- Without its lock, a load that read the old row cannot store it.
-  if ARGV[i] == '2' then delete(KEYS[at + 1]) end
-  at = at + ARGV[i]
+for i = 1, (#ARGV - 2) / 3 do
+  local roles, writer, life = unpack(ARGV, 3 * i, 3 * i + 2)
+  replies[i] = 1
+  for role in roles:gmatch('.') do
+    if role == 'e' then
+      replies[i] = delete(KEYS[at])
+      table.insert(messages, 'c' .. KEYS[at])
+    elseif role == 'l' then
+      -- Without its lock, a load that read the old row cannot store it.
+      delete(KEYS[at])
+    elseif life ~= '' then
+      end_mark(KEYS[at], writer, ENDED, life)
+    end
+    at = at + 1
+  end
 end
 return finish()

@@ -1,7 +1,8 @@
--- Starts every script but lookup and mark. ARGV[1] is the script's name and ARGV[2] the channel.
+-- Starts every script but info, lookup and survey. ARGV[1] is the script's name and ARGV[2] the channel.
 -- No shebang line: with one, a full Redis refuses even DEL.
 --
--- A lock is MAGIC, then "token owner taken-at-ms failures watched".
+-- A lock is MAGIC, then "token owner taken-at-ms failures watched". One that has met a mark also has "until by":
+-- when that mark ends, and "own" if the only one was that of the put which made the token, or else "other".
 -- A tag's version is MAGIC, then a token.
 -- A handover key is MAGIC, then "series count token began " and an entry. It has had `count`
 -- handovers. The last is of a load under `token`, which began when the count was `began`.
@@ -37,20 +38,41 @@ local function new_token(owner) return now_ms() and owner .. stamp end
 local function read_lock(key)
   local bytes = head(key, '255')
   if not bytes then return bytes end
-  local token, owner, taken, failures, watched = bytes:match('^(%w+) (%S+) (%d+) (%d+) ([01])', #MAGIC + 1)
+  local token, owner, taken, failures, watched, marked_until, marked_by =
+    bytes:match('^(%w+) (%S+) (%d+) (%d+) ([01]) ?(%d*) ?(%a*)', #MAGIC + 1)
   if not token then return { token = new_token('damaged'), owner = VACANT, taken = 0, failures = 0 } end
-  return { token = token, owner = owner, taken = taken + 0, failures = failures + 0, watched = watched == '1' }
+  return { token = token, owner = owner, taken = taken + 0, failures = failures + 0, watched = watched == '1',
+    marked_until = tonumber(marked_until), marked_by = marked_by }
 end
 
 local function format_lock(lock)
-  return MAGIC .. string.format('%s %s %d %d %d', lock.token, lock.owner, lock.taken, lock.failures, lock.watched and 1 or 0)
+  local words = string.format('%s %s %d %d %d', lock.token, lock.owner, lock.taken, lock.failures, lock.watched and 1 or 0)
+  return MAGIC .. words .. (lock.marked_until and string.format(' %d %s', lock.marked_until, lock.marked_by) or '')
+end
+
+-- A key of marks outlasts them by this many ms. What is cut short by a mark ends halfway through that, so that
+-- its reload finds no mark, and the cut version of a tag is gone before the key that protects it.
+local GRACE = 20
+
+-- The longest life that the marks under this key allow, or false if there is none.
+local function marked_for(key)
+  local life = redis.call('PTTL', key)
+  return life > GRACE and life - GRACE / 2
 end
 
 local function extend_to(key, ms)
   if redis.call('PTTL', key) < tonumber(ms) then redis.call('PEXPIRE', key, ms) end
 end
 
--- One line per key: "u" for an unlock, "c" for a change.
+-- A version that a mark has cut short is never lengthened. Returns the life that it has at least.
+local function extend_version(key, marks, ms)
+  local life = redis.call('PTTL', key)
+  if life >= tonumber(ms) or life >= 0 and life <= redis.call('PTTL', marks) then return life end
+  redis.call('PEXPIRE', key, ms)
+  return tonumber(ms)
+end
+
+-- One line per key: "u" for an unlock, "c" for a change, "w" for a mark.
 local messages, replies = {}, {}
 
 -- nil if there is no handover key of ours.
