@@ -44,7 +44,7 @@ pub enum Command {
     },
 
     /// Evict entries, with their running loads and every process's local copies
-    #[command(after_help = help("cacheable evict user:42 user:43 --tag users\n  cacheable evict --prefix user: --dry-run"))]
+    #[command(after_help = help("cacheable evict user:42 user:43 --tag users\n  cacheable evict --prefix user: --dry-run\n  cacheable evict --all"))]
     Evict(Targets),
 
     /// Print evictions and puts as they happen, until Ctrl-C
@@ -59,7 +59,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Targets {
     /// As they are rendered, without the namespace
-    #[arg(value_name = "KEY", required_unless_present_any = ["tags", "prefixes"])]
+    #[arg(value_name = "KEY", required_unless_present_any = ["tags", "prefixes", "all"])]
     pub keys: Vec<Key>,
 
     /// Every entry that has this tag
@@ -69,6 +69,10 @@ pub struct Targets {
     /// Every entry whose key starts like this; it scans all of Redis, in small steps
     #[arg(long = "prefix", value_name = "PREFIX")]
     pub prefixes: Vec<Key>,
+
+    /// Every entry of the namespace, in 1.5 s however many there are
+    #[arg(long, conflicts_with_all = ["keys", "tags", "prefixes"])]
+    pub all: bool,
 
     /// List what would be evicted, and change nothing
     #[arg(long)]

@@ -15,8 +15,11 @@ const BAR_LENGTH: u64 = 1000;
 #[derive(Default, Serialize)]
 struct Evicted {
     dry_run: bool,
+    all: bool,
     /// Those that were named, whether or not they had an entry.
     keys: Vec<String>,
+    /// Those of `keys` that had neither an entry nor a load.
+    not_cached: Vec<String>,
     tags: Vec<String>,
     /// Those that were named, and left alone.
     foreign: Vec<String>,
@@ -32,19 +35,28 @@ pub async fn run(cache: &Cache, targets: Targets, output: Output) -> Result<Answ
         keys,
         tags,
         prefixes,
+        all,
         dry_run,
     } = targets;
     let mut evicted = Evicted {
         dry_run,
+        all,
         tags: tags.iter().map(Key::to_string).collect(),
         found_keys: dry_run.then(BTreeSet::new),
         ..Evicted::default()
     };
     for key in &keys {
-        match cache.inspect(key).await?.state {
+        let found = cache.inspect(key).await?;
+        match found.state {
             EntryState::Foreign => evicted.foreign.push(key.to_string()),
             _ => evicted.keys.push(key.to_string()),
         }
+        if found.state == EntryState::Absent && found.lock.is_none() {
+            evicted.not_cached.push(key.to_string());
+        }
+    }
+    if all && !dry_run {
+        cache.clear().await?;
     }
     if !dry_run {
         cache.evict_all(keys).await;
@@ -92,7 +104,17 @@ impl Report for Evicted {
             "evicted"
         };
         let keys = self.keys.iter().chain(self.found_keys.iter().flatten());
-        let mut lines = Vec::from_iter(keys.map(|key| format!("{verb} {key}")));
+        let not_cached = BTreeSet::from_iter(&self.not_cached);
+        // Such a key is evicted all the same, since a value of `local = "only"` does not show in Redis.
+        let line = |key| match not_cached.contains(key) {
+            true => format!("{key} was not cached in Redis"),
+            false => format!("{verb} {key}"),
+        };
+        let mut lines = Vec::from_iter(keys.map(line));
+        lines.extend(
+            self.all
+                .then(|| format!("{verb} every entry of the namespace")),
+        );
         lines.extend(self.tags.iter().map(|tag| format!("{verb} the tag {tag}")));
         lines.extend(
             self.foreign

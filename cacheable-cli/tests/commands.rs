@@ -98,6 +98,28 @@ async fn every_kind_of_url_is_checked_inspected_and_evicted() {
 }
 
 #[tokio::test]
+async fn all_is_cleared_and_a_key_that_was_not_cached_is_called_so() {
+    let site = Site::redis();
+    read(site.near()).await.unwrap();
+    site.table.update(1);
+    assert_eq!(
+        json_of(&site, &["evict", "--all", "--dry-run"], 0).await["all"],
+        true
+    );
+    assert_eq!(
+        run(&site, &["evict", "row:2"]).await.stdout,
+        "row:2 was not cached in Redis\n"
+    );
+    assert_eq!(run(&site, &["evict", "--all", "row:1"]).await.code, 2);
+    assert_eq!(read(site.near()).await, Ok(1));
+    assert_eq!(
+        run(&site, &["evict", "--all"]).await.stdout,
+        "evicted every entry of the namespace\n"
+    );
+    assert_eq!(read(site.near()).await, Ok(2));
+}
+
+#[tokio::test]
 async fn a_lock_names_its_holder_and_an_eviction_voids_its_load() {
     let site = Site::cluster();
     let load = site.near().park(read).await;
