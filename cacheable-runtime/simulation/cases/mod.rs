@@ -2,6 +2,7 @@
 
 mod bursts;
 mod hot_parts;
+mod marks;
 mod renewals;
 mod rules;
 

@@ -4,10 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use super::run::Run;
-use super::scenario::{Reader, Shape, Storage, Writer, chance, millis, up_to};
+use super::scenario::{Reader, Shape, Storage, TAKEOVER_AFTER, Writer, chance, millis, up_to};
 use super::service::{ROWS_PER_TAG, Read};
 use crate::runtime::clock::timeout;
 use crate::simulation::executor::{now, polls, sleep, sleep_until};
@@ -54,8 +52,8 @@ impl Caller {
         }
     }
 
-    pub(super) async fn write_hot_row(self) {
-        self.write(0, Fate::Awaited).await;
+    pub(super) async fn write_row(self, id: usize) {
+        self.write(id, Fate::Awaited).await;
     }
 
     pub(super) async fn read_everything(self) {
@@ -125,8 +123,9 @@ impl Caller {
             "a caller got another tenant's value"
         );
         for (row, floor) in rows.into_iter().zip(floors) {
+            // Redis may have forgotten that write while the call ran.
             assert!(
-                freshness.lock().allows(row, floor),
+                row.1 >= floor || row.1 >= freshness.lock().floor(self.number, row.0, lag),
                 "from {began:?} to {:?} on {:?}, {reader:?} gave row and version {row:?}, after the write of version {floor}",
                 now(),
                 self.thread(),
@@ -152,27 +151,34 @@ impl Caller {
             Writer::EvictTag | Writer::EvictAllOfRow => {
                 Vec::from_iter(first_of_tag..first_of_tag + ROWS_PER_TAG)
             }
+            Writer::Clear => Vec::from_iter(0..scenario.rows),
             _ => ids.clone(),
         };
         summary.lock().writes += 1;
-        let allow_loads = || match writer.is_put() {
+        let allow_loads = || match writer.is_put() || writer == Writer::Clear {
             true => loads.lock().note_failure(scenario, &reached),
             false => loads.lock().note_eviction(scenario, &reached),
         };
         allow_loads();
-        let written = Mutex::default();
-        if self
-            .call(None, fate, self.run.write(writer, &ids, &written))
-            .await
-            .is_none()
-        {
-            // A writer that is dropped evicts twice, and in the background.
-            allow_loads();
+        let allow_for_mark = |length| loads.lock().note_mark(scenario, &reached, length);
+        allow_for_mark(scenario.load());
+        allow_for_mark(scenario.lease);
+        if writer == Writer::GivenTransaction {
+            allow_for_mark(TAKEOVER_AFTER);
         }
-        for row in written.into_inner() {
-            tracing::info!(?row, "{writer:?} has ended");
-            summary.lock().note_end(row);
-            freshness.lock().write_ended(self.number, row);
+        let id = freshness.lock().writer_began(self.number);
+        let outcome = self
+            .call(None, fate, self.run.write(writer, &ids, id))
+            .await;
+        if outcome.is_none() {
+            allow_for_mark(TAKEOVER_AFTER);
+        }
+        tracing::info!(writer = id, "{writer:?} has ended");
+        summary.lock().note_end(&ids);
+        // One that is given a transaction has told of its end itself, and one that is dropped sooner has written nothing.
+        if writer != Writer::GivenTransaction && (writer.marks() || matches!(outcome, Some(Ok(()))))
+        {
+            freshness.lock().writer_ended(id);
         }
         self.note_deliveries();
     }
@@ -200,6 +206,12 @@ impl Caller {
                     return output;
                 }
                 patience.lock().note_trouble(length + scenario.lease, STALL);
+                self.run
+                    .freshness
+                    .lock()
+                    .note_disturbance(length + scenario.lease);
+                let rows = Vec::from_iter(0..scenario.rows);
+                self.run.loads.lock().note_mark(scenario, &rows, length);
                 sleep(length).await;
             }
         }

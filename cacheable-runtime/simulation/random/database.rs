@@ -1,12 +1,19 @@
 //! Rows that have only a version, behind queries that take time and can fail.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::oneshot;
 
-use super::scenario::{MAX_VALUE_SIZE, Scenario, chance};
-use crate::simulation::executor::sleep;
+use super::promises::WriterId;
+use super::run::Run;
+use super::scenario::{MAX_VALUE_SIZE, Scenario, chance, up_to};
+use crate::simulation::executor::{Thread, Time, now, sleep};
+
+/// The longest that an update whose client has gone may still wait for a row lock.
+pub(super) const LATE_COMMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Row {
@@ -17,22 +24,18 @@ pub(super) struct Row {
 
 pub(super) struct Failed;
 
-/// The id and the new version of each row that an update has changed.
-pub(super) type Written = Mutex<Vec<(usize, u64)>>;
-
 pub(super) struct Database {
-    versions: Mutex<Vec<u64>>,
-    query: Duration,
-    failing_share: f64,
+    thread: Thread,
+    /// For each row, when each version after 0 was committed.
+    commits: Mutex<Vec<Vec<Time>>>,
     large_row: Option<usize>,
 }
 
 impl Database {
     pub(super) fn new(scenario: &Scenario) -> Self {
         Self {
-            versions: Mutex::new(vec![0; scenario.rows]),
-            query: scenario.query,
-            failing_share: scenario.failing_share,
+            thread: Thread::start(),
+            commits: Mutex::new(vec![Vec::new(); scenario.rows]),
             large_row: scenario.has_large_row.then_some(1),
         }
     }
@@ -41,44 +44,70 @@ impl Database {
         self.large_row == Some(id)
     }
 
-    pub(super) fn versions(&self) -> Vec<u64> {
-        self.versions.lock().clone()
-    }
-
-    pub(super) async fn select(&self, ids: &[usize]) -> Result<Vec<Row>, Failed> {
-        self.query(ids, None).await
-    }
-
-    /// One that fails has written nothing. One that is dropped may have, which `written` tells.
-    pub(super) async fn update(
-        &self,
-        ids: &[usize],
-        written: &Written,
-    ) -> Result<Vec<Row>, Failed> {
-        self.query(ids, Some(written)).await
-    }
-
-    async fn query(&self, ids: &[usize], written: Option<&Written>) -> Result<Vec<Row>, Failed> {
-        let length = self.query.mul_f64(0.5 + fastrand::f64() / 2.0);
-        let way_there = length.mul_f64(fastrand::f64());
-        sleep(way_there).await;
-        if chance(self.failing_share) {
-            return Err(Failed);
+    fn row(&self, id: usize, lag: Duration) -> Row {
+        Row {
+            id,
+            version: self.commits.lock()[id].partition_point(|at| *at + lag <= now()) as u64,
+            padding: " ".repeat(if self.is_large(id) { MAX_VALUE_SIZE } else { 0 }),
         }
-        let row = |&id: &usize| {
-            let version = &mut self.versions.lock()[id];
-            if let Some(written) = written {
-                *version += 1;
-                written.lock().push((id, *version));
-            }
-            Row {
-                id,
-                version: *version,
-                padding: " ".repeat(if self.is_large(id) { MAX_VALUE_SIZE } else { 0 }),
-            }
-        };
-        let rows = ids.iter().map(row).collect();
-        sleep(length - way_there).await;
+    }
+}
+
+impl Run {
+    /// From a replica, which may lag.
+    pub(super) async fn select(&self, ids: &[usize]) -> Result<Vec<Row>, Failed> {
+        let [way_there, way_back] = self.draw_query();
+        sleep(way_there).await;
+        self.may_fail()?;
+        let rows = ids
+            .iter()
+            .map(|&id| self.database.row(id, self.scenario.replica_lag))
+            .collect();
+        sleep(way_back).await;
         Ok(rows)
+    }
+
+    /// It goes on if its client is dropped or killed. It can also fail after its commit.
+    pub(super) async fn update(
+        self: &Arc<Self>,
+        ids: &[usize],
+        writer: WriterId,
+    ) -> Result<Vec<Row>, Failed> {
+        let [way_there, way_back] = self.draw_query();
+        let (reply, answer) = oneshot::channel();
+        let (run, ids) = (self.clone(), ids.to_vec());
+        self.database.thread.spawn(async move {
+            sleep(way_there).await;
+            if reply.is_closed() && chance(0.5) {
+                sleep(up_to(LATE_COMMIT)).await;
+            }
+            let commit = |&id: &usize| {
+                run.database.commits.lock()[id].push(now());
+                run.freshness
+                    .lock()
+                    .committed(writer, id, now() + run.scenario.replica_lag);
+                let row = run.database.row(id, Duration::ZERO);
+                tracing::info!(id, row.version, writer, "committed");
+                row
+            };
+            let rows = run.may_fail().map(|()| ids.iter().map(commit).collect());
+            sleep(way_back).await;
+            _ = reply.send(run.may_fail().and(rows));
+        });
+        answer.await.unwrap()
+    }
+
+    fn draw_query(&self) -> [Duration; 2] {
+        let length = self.scenario.query.mul_f64(0.5 + fastrand::f64() / 2.0);
+        let way_there = up_to(length);
+        [way_there, length - way_there]
+    }
+
+    fn may_fail(&self) -> Result<(), Failed> {
+        if chance(self.scenario.failing_share) {
+            Err(Failed)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -4,10 +4,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::caller::Caller;
 use super::run::Fleet;
-use super::scenario::{Fault, millis, up_to};
+use super::scenario::{Fault, TAKEOVER_AFTER, Writer, millis, up_to};
 use crate::runtime::clock::FOREVER;
-use crate::simulation::executor::{now, polls, sleep_until};
+use crate::simulation::executor::{now, polls, sleep, sleep_until};
 use crate::simulation::redis::Snapshot;
 
 /// After a fault has ended: for the breaker to close, the queue to be replayed and the subscription to be renewed.
@@ -39,25 +40,42 @@ pub(super) async fn disturb(fleet: &mut Fleet) -> Infallible {
             // At the end they go on for as long as any read does, so that none ends only because they have.
             if polls() < scenario.polls || Arc::strong_count(&run.reading) > 1 {
                 let caller = fastrand::choice(&fleet.members).unwrap().clone();
-                caller.thread().spawn(caller.write_hot_row());
+                caller.thread().spawn(caller.write_row(0));
             }
             write_due = next_write();
         } else {
-            strike(
-                fleet,
-                *fastrand::choice(&scenario.faults).unwrap(),
-                &replicated,
-            );
+            let fault = *fastrand::choice(&scenario.faults).unwrap();
+            let victim = fastrand::usize(..fleet.members.len());
+            if fault == Fault::KilledProcess {
+                start_writers(&fleet.members[victim]).await;
+                write_due = write_due.max(now());
+            }
+            strike(fleet, fault, victim, &replicated);
             replicated = (now(), fleet.redis.snapshot());
             fault_due = next_fault();
         }
     }
 }
 
-fn strike(fleet: &mut Fleet, fault: Fault, (replicated_at, replicated): &(Duration, Snapshot)) {
+/// Few kills would meet a writer by chance.
+async fn start_writers(victim: &Caller) {
+    let scenario = &victim.run.scenario;
+    for _ in 0..3 {
+        victim
+            .thread()
+            .spawn(victim.clone().write_row(fastrand::usize(..scenario.rows)));
+    }
+    sleep(up_to(scenario.query + 2 * scenario.round_trip)).await;
+}
+
+fn strike(
+    fleet: &mut Fleet,
+    fault: Fault,
+    victim: usize,
+    (replicated_at, replicated): &(Duration, Snapshot),
+) {
     let run = fleet.run.clone();
     let redis = fleet.redis.clone();
-    let victim = fastrand::usize(..fleet.members.len());
     let process = fleet.members[victim].process.clone();
     let length = millis(20.0, 5000.0);
     tracing::info!(thread = ?process.machine.callers, ?length, "{fault:?}");
@@ -69,22 +87,44 @@ fn strike(fleet: &mut Fleet, fault: Fault, (replicated_at, replicated): &(Durati
         Fault::BlockedRuntime => process.machine.callers.freeze(length),
         Fault::KilledProcess => {
             fleet.start_process();
-            fleet.members.swap_remove(victim);
+            let victim = fleet.members.swap_remove(victim);
+            run.freshness.lock().note_death(victim.number);
             process.kill();
         }
         Fault::FrozenRedis => redis.freeze(length),
-        Fault::Restart => redis.restart(length),
-        Fault::Failover => redis.fail_over(redis.snapshot(), length),
-        Fault::LossyFailover => {
-            redis.fail_over(replicated.clone(), length);
-            run.freshness
-                .lock()
-                .forgive_since(*replicated_at, &run.database.versions());
+        Fault::Restart => redis.restart(Snapshot::default(), length),
+        Fault::RestartFromDisk => {
+            redis.restart(replicated.clone(), length);
+            fleet.restored.get_or_insert(*replicated_at);
         }
+        Fault::Failover => redis.fail_over(redis.snapshot(), length),
+        Fault::LossyFailover => redis.fail_over(replicated.clone(), length),
     }
     run.summary.lock().faults += 1;
     let delay = length + run.scenario.lease + TIMEOUTS;
-    run.patience
+    let trouble = delay + RECOVERY + run.scenario.query;
+    run.patience.lock().note_trouble(trouble, delay);
+    let rows = Vec::from_iter(0..run.scenario.rows);
+    run.loads
         .lock()
-        .note_trouble(delay + RECOVERY + run.scenario.query, delay);
+        .note_mark(&run.scenario, &rows, TAKEOVER_AFTER + trouble);
+
+    let mut freshness = run.freshness.lock();
+    if fault != Fault::KilledProcess {
+        freshness.note_disturbance(trouble);
+    }
+    let is_failover = matches!(fault, Fault::Failover | Fault::LossyFailover);
+    // A promoted replica does not show that its master had restarted.
+    if let Some(restored) = fleet.restored.filter(|_| is_failover) {
+        freshness.note_loss(restored, Duration::ZERO, false);
+    }
+    match fault {
+        // No entry is served, but the marks are gone that a commit may still need.
+        Fault::Restart | Fault::RestartFromDisk => freshness.note_loss(Duration::ZERO, now(), true),
+        Fault::LossyFailover => {
+            let has_clears = run.scenario.writers.contains(&Writer::Clear);
+            freshness.note_loss(*replicated_at, Duration::ZERO, !has_clears);
+        }
+        _ => {}
+    }
 }

@@ -10,6 +10,7 @@ mod promises;
 mod run;
 mod scenario;
 mod service;
+mod writers;
 
 use std::ops::Range;
 use std::panic::catch_unwind;

@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use super::caller::Caller;
-use super::database::Database;
+use super::database::{Database, LATE_COMMIT};
 use super::faults;
 use super::promises::{Freshness, Loads, Patience, check_nothing_is_left};
 use super::scenario::Scenario;
-use crate::simulation::executor::{Thread, now, sleep};
+use crate::simulation::executor::{Thread, Time, now, sleep};
 use crate::simulation::process::Process;
 use crate::simulation::redis::Redis;
 
@@ -37,6 +37,8 @@ pub(super) struct Fleet {
     /// A caller of each, for whoever needs one.
     pub(super) members: Vec<Caller>,
     started: usize,
+    /// The time of the oldest snapshot that Redis has restarted from.
+    pub(super) restored: Option<Time>,
     /// Each caller that is at work has a strong one.
     at_work: mpsc::WeakSender<()>,
 }
@@ -58,8 +60,11 @@ pub async fn run(redis: &Redis, scenario: Scenario) -> Summary {
     tracing::info!("{scenario:#?}");
     let run = Arc::new(Run {
         database: Database::new(&scenario),
+        freshness: Mutex::new(Freshness::new(
+            scenario.lease + scenario.load(),
+            scenario.is_exact(),
+        )),
         scenario,
-        freshness: Mutex::default(),
         patience: Mutex::default(),
         loads: Mutex::default(),
         summary: Mutex::default(),
@@ -71,6 +76,7 @@ pub async fn run(redis: &Redis, scenario: Scenario) -> Summary {
         redis: redis.clone(),
         members: Vec::new(),
         started: 0,
+        restored: None,
         at_work: at_work.downgrade(),
     };
     (0..run.scenario.processes).for_each(|_| fleet.start_process());
@@ -107,6 +113,8 @@ impl Fleet {
     /// Once all is quiet, every process is bound by every write, and no later write can hide an old value.
     async fn wind_down(self) {
         self.until_quiet().await;
+        let scenario = &self.run.scenario;
+        sleep(LATE_COMMIT + 2 * scenario.lease + scenario.load()).await;
         let last_reads = self
             .members
             .iter()
@@ -121,7 +129,8 @@ impl Fleet {
             .map(|process| process.cache.stats().hits)
             .sum();
         // `verify` gives a writer one lease to evict in.
-        if was_calm && self.run.scenario.query < self.run.scenario.lease {
+        let is_prompt = scenario.query < scenario.lease && scenario.is_exact();
+        if was_calm && is_prompt && scenario.writers.iter().all(|writer| writer.marks()) {
             let is_blamed = |process: &Process| process.cache.stats().mismatches > 0;
             assert!(
                 !processes.iter().any(is_blamed),

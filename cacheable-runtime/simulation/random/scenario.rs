@@ -14,6 +14,8 @@ pub struct Scenario {
     pub(super) round_trip: Duration,
     /// The longest time of a query.
     pub(super) query: Duration,
+    /// How far the replica that readers use is behind.
+    pub(super) replica_lag: Duration,
     /// The longest pause between two calls of one caller.
     pub(super) pause: Duration,
 
@@ -80,10 +82,17 @@ pub(super) enum Writer {
     EvictAllOfRow,
     Put,
     PutBatch,
+    PutByResult,
     Transaction,
+    /// Outside `in_transaction`.
+    GivenTransaction,
+    /// It writes nothing, and puts by hand what it has read.
+    WarmUp,
+    /// It writes as a migration does.
+    Clear,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Fault {
     LostReplies,
     SilentConnection,
@@ -96,7 +105,12 @@ pub(super) enum Fault {
     /// To a replica that lacks the last writes.
     LossyFailover,
     Restart,
+    /// From a snapshot that lacks the last writes.
+    RestartFromDisk,
 }
+
+/// The default.
+pub(super) const TAKEOVER_AFTER: Duration = Duration::from_secs(30);
 
 pub(super) const MAX_VALUE_SIZE: usize = 400;
 
@@ -110,10 +124,19 @@ impl Scenario {
             false => millis(1.0, 60.0),
         };
         let has_tags = chance(0.4);
-        let mut writers =
-            odds.some_of([Evict, EvictBatch, EvictAllOfRow, Put, PutBatch, Transaction]);
+        let mut writers = odds.some_of([
+            Evict,
+            EvictBatch,
+            EvictAllOfRow,
+            Put,
+            PutBatch,
+            PutByResult,
+            Transaction,
+            GivenTransaction,
+        ]);
         writers.extend((has_tags && chance(0.6)).then_some(EvictTag));
         writers.extend(writers.is_empty().then_some(Evict));
+        writers.extend(chance(0.05).then_some(Clear));
         let faults = Odds(0.4).some_of([
             LostReplies,
             SilentConnection,
@@ -125,7 +148,26 @@ impl Scenario {
             Failover,
             LossyFailover,
             Restart,
+            RestartFromDisk,
         ]);
+        // Kills alone leave the bound on old values at its tightest.
+        let faults = one_of([
+            faults.clone(),
+            faults,
+            vec![KilledProcess],
+            Vec::new(),
+            Vec::new(),
+        ]);
+        let lease = odds
+            .one_of([Some(Duration::from_millis(600))])
+            .unwrap_or(Duration::from_secs(3));
+        let neglected_share = odds.one_of([0.005]);
+        // No library can know of a value that was read longer ago than a mark lasts.
+        let is_prompt = query < lease / 4
+            && neglected_share == 0.0
+            && faults.iter().all(|fault| *fault == KilledProcess);
+        writers.extend((is_prompt && !writers.contains(&Clear) && chance(0.1)).then_some(WarmUp));
+        let may_lag = !writers.contains(&Clear) && chance(0.15);
         Self {
             polls: 120_000,
             processes: one_of([1, 2, 3, 6, 24]),
@@ -133,6 +175,11 @@ impl Scenario {
             rows: one_of([2, 2, 6, 30]),
             round_trip: millis(0.1, 10.0).min(query),
             query,
+            replica_lag: if may_lag {
+                up_to(lease / 2)
+            } else {
+                Duration::ZERO
+            },
             pause: millis(1.0, 100.0).clamp(query / 10, query * 10),
             readers: (0..one_of([1, 1, 2, 4]))
                 .map(|_| Reader::draw(odds, query))
@@ -143,22 +190,30 @@ impl Scenario {
             ttl: millis(300.0, 60_000.0).max(4 * query),
             has_tags,
             has_large_row: odds.one_of([true]),
-            lease: odds
-                .one_of([Some(Duration::from_millis(600))])
-                .unwrap_or(Duration::from_secs(3)),
+            lease,
             max_loads: odds.one_of([1, 2, 8].map(Some)),
             outage_ttl: odds.one_of([Duration::from_secs(1)]),
             verify: odds.one_of([0.05]),
             failing_share: odds.one_of([0.02, 0.3, 1.0]),
             dropped_share: odds.one_of([0.02, 0.2]),
-            neglected_share: odds.one_of([0.005]),
-            faults: if chance(0.4) { faults } else { Vec::new() },
+            neglected_share,
+            faults,
         }
     }
 
     pub(super) fn has_puts(&self) -> bool {
         self.writers.iter().any(Writer::is_put)
             || self.has_reader(|reader| reader.refresh_share > 0.0)
+    }
+
+    /// Whether every writer that returns has left no older value to be read.
+    pub(super) fn is_exact(&self) -> bool {
+        self.replica_lag.is_zero() && !self.writers.contains(&Writer::WarmUp)
+    }
+
+    /// The time of one load, with the round trips of a first miss, which also connects and subscribes.
+    pub(super) fn load(&self) -> Duration {
+        self.query + 16 * self.round_trip + Duration::from_millis(2)
     }
 
     pub(super) fn has_reader(&self, is_such: impl Fn(&Reader) -> bool) -> bool {
@@ -187,7 +242,15 @@ impl Scenario {
 
 impl Writer {
     pub(super) fn is_put(&self) -> bool {
-        matches!(self, Self::Put | Self::PutBatch)
+        matches!(
+            self,
+            Self::Put | Self::PutBatch | Self::PutByResult | Self::WarmUp
+        )
+    }
+
+    /// Whether it knows its keys before its body. If not, it evicts only if it succeeds.
+    pub(super) fn marks(self) -> bool {
+        !matches!(self, Self::PutByResult | Self::WarmUp | Self::Clear)
     }
 }
 

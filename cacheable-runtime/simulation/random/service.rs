@@ -1,4 +1,4 @@
-//! The cached functions and their writers.
+//! The cached functions.
 //!
 //! An attribute's options are fixed when it is compiled, and these are drawn. So this makes the calls that
 //! the attributes expand to.
@@ -12,15 +12,15 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::body::Body;
-use super::database::{Failed, Row, Written};
+use super::database::{Failed, Row};
 use super::promises::Entry;
 use super::run::Run;
-use super::scenario::{Reader, Shape, Storage, Writer};
+use super::scenario::{Reader, Shape, Storage};
 use crate::__private::{
-    Batch, CannotHold, Eviction, Question, ReturnKind, Rules, Single, Target, Traits, current,
-    evict, local_only, origin, put, read, rows_by, spawn,
+    Batch, CannotHold, Question, ReturnKind, Rules, Single, Target, Traits, current, local_only,
+    origin, read, rows_by, spawn,
 };
-use crate::{Key, Policy, in_transaction, key};
+use crate::{Key, Policy, key};
 
 /// What a page, a view or a batch gives.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -119,7 +119,7 @@ impl Read {
 
     async fn select(self, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
         let load = Body::begin(&self, ids.iter().copied().map(Entry::Row).collect());
-        let rows = self.run.database.select(&ids).await?;
+        let rows = self.run.select(&ids).await?;
         load.succeed();
         Ok(rows)
     }
@@ -186,62 +186,7 @@ impl Read {
 }
 
 impl Run {
-    pub(super) async fn write(
-        &self,
-        writer: Writer,
-        ids: &[usize],
-        written: &Written,
-    ) -> Result<Vec<Row>, Failed> {
-        let update = || self.database.update(ids, written);
-        let kind = ReturnKind::fallible;
-        let of_keys =
-            || Some(Eviction::new(current(), kind()).keys(ids.iter().copied().map(row_key)));
-        let policy = |id| self.tagged(Policy::ttl(self.scenario.ttl), id);
-        match writer {
-            Writer::Evict | Writer::EvictBatch => {
-                evict(of_keys(), kind(), CannotHold, update).await
-            }
-            Writer::EvictTag => {
-                let of_tag = Eviction::new(current(), kind()).tags([tag(ids[0])]);
-                evict(Some(of_tag), kind(), CannotHold, update).await
-            }
-            Writer::EvictAllOfRow => {
-                let id = ids[0];
-                let keys = [row_key(id), key!("page:1:<id>"), key!("view:<id>")];
-                let of_all = Eviction::new(current(), kind()).keys(keys).tags([tag(id)]);
-                evict(Some(of_all), kind(), CannotHold, update).await
-            }
-            // The evicting function returns before the row changes, as it does before a `COMMIT`.
-            Writer::Transaction => {
-                in_transaction(async {
-                    evict(of_keys(), kind(), CannotHold, async || Ok(Vec::new())).await?;
-                    update().await
-                })
-                .await
-            }
-            Writer::Put => {
-                let target = Target::new(current(), row_key(ids[0]), policy(ids[0]));
-                let rules =
-                    Rules::new(Single::new(ReturnKind::fallible())).traits(Traits::by_equality);
-                let row = put(Some(target), rules, async || {
-                    Ok::<_, Failed>(update().await?.remove(0))
-                });
-                Ok(vec![row.await?])
-            }
-            Writer::PutBatch => {
-                let batch = batch_of(ids);
-                let target = batch.target(current(), |&id| (row_key(id), policy(id)));
-                put(
-                    Some(target),
-                    Rules::new(batch).traits(Traits::by_equality),
-                    update,
-                )
-                .await
-            }
-        }
-    }
-
-    fn tagged(&self, policy: Policy, id: usize) -> Policy {
+    pub(super) fn tagged(&self, policy: Policy, id: usize) -> Policy {
         self.scenario
             .has_tags
             .then(|| tag(id))
@@ -250,7 +195,7 @@ impl Run {
     }
 }
 
-fn batch_of(
+pub(super) fn batch_of(
     ids: &[usize],
 ) -> Batch<'static, Result<Vec<Row>, Failed>, Vec<Row>, usize, usize, Row> {
     Batch::new(
@@ -260,13 +205,13 @@ fn batch_of(
     )
 }
 
-fn row_key(id: usize) -> Key {
+pub(super) fn row_key(id: usize) -> Key {
     key!("row:<id>")
 }
 
 pub(super) const ROWS_PER_TAG: usize = 3;
 
-fn tag(id: usize) -> Key {
+pub(super) fn tag(id: usize) -> Key {
     let group = id / ROWS_PER_TAG;
     key!("group:<group>")
 }

@@ -162,7 +162,7 @@ fn count(items: impl IntoIterator) -> Reply {
     Reply::Number(items.into_iter().count() as i64)
 }
 
-fn unix_time() -> Duration {
+pub(super) fn unix_time() -> Duration {
     host::wall().duration_since(UNIX_EPOCH).unwrap()
 }
 

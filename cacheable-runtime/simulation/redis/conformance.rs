@@ -74,7 +74,7 @@ fn with_a_long_life(mut words: Vec<Bytes>) -> Vec<Bytes> {
     if let [.., before, life] = &words[..]
         && (words[0] == "PEXPIRE" || before == "PX")
     {
-        let life = (HOUR * number(life)).to_string();
+        let life = (HOUR * number(life).min(HOUR)).to_string();
         words.splice(words.len() - 1.., [life.into()]);
     }
     words

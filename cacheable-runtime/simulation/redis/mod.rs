@@ -5,6 +5,7 @@
 
 mod commands;
 mod conformance;
+mod info;
 mod reply;
 mod scripts;
 
@@ -18,6 +19,7 @@ use tokio::sync::mpsc;
 
 use self::commands::Commands;
 pub(super) use self::commands::Snapshot;
+use self::info::Info;
 use self::reply::Reply;
 use self::scripts::Scripts;
 use super::executor::{Thread, sleep};
@@ -33,8 +35,8 @@ struct Server {
     links: RefCell<Vec<Link>>,
     commands: Rc<RefCell<Commands>>,
     scripts: Scripts,
-    /// How many masters there have been. A connection to an earlier one now leads to a replica.
-    masters: RefCell<u32>,
+    /// Of the master. A connection to an earlier one now leads to a replica.
+    info: RefCell<Info>,
     /// How many commands or scripts of each name have come.
     received: RefCell<HashMap<Vec<u8>, usize>>,
     delays: RefCell<Vec<Delay>>,
@@ -58,7 +60,7 @@ impl Redis {
             links: RefCell::default(),
             scripts: Scripts::new(commands.clone()),
             commands,
-            masters: RefCell::default(),
+            info: RefCell::new(Info::first()),
             received: RefCell::default(),
             delays: RefCell::default(),
         });
@@ -81,19 +83,21 @@ impl Redis {
         self.0.thread.freeze(length);
     }
 
-    /// It refuses connections for `length`, and comes back empty.
-    pub(super) fn restart(&self, length: Duration) {
+    /// It refuses connections for `length`, and comes back with `keys`.
+    pub(super) fn restart(&self, keys: Snapshot, length: Duration) {
         self.0
             .links
             .borrow()
             .iter()
             .for_each(|link| link.refuse(length));
-        self.replace(Snapshot::default());
+        self.0.info.borrow_mut().restart(keys.entries().len());
+        self.replace(keys);
     }
 
     /// The address leads to a new master that has `keys`. The old one becomes its replica, and keeps its
     /// connections for `length`.
     pub(super) fn fail_over(&self, keys: Snapshot, length: Duration) {
+        self.0.info.borrow_mut().promote();
         self.replace(keys);
         self.0
             .links
@@ -103,7 +107,6 @@ impl Redis {
     }
 
     fn replace(&self, keys: Snapshot) {
-        *self.0.masters.borrow_mut() += 1;
         self.0.commands.borrow_mut().keys = keys;
         self.0.scripts.forget_all();
     }
@@ -150,7 +153,7 @@ impl Redis {
 
 impl Server {
     async fn serve(self: Rc<Self>, mut socket: Socket) {
-        let master = *self.masters.borrow();
+        let run = self.info.borrow().run;
         let mut unread = BytesMut::new();
         loop {
             let packet = poll_fn(|context| socket.poll_packet(context, usize::MAX)).await;
@@ -167,9 +170,10 @@ impl Server {
                 }
                 let delay = self.receive(name_of(&words));
                 sleep(delay.before).await;
-                self.commands.borrow_mut().is_replica = master < *self.masters.borrow();
+                self.commands.borrow_mut().is_replica = run < self.info.borrow().run;
                 let reply = match &*words[0] {
                     b"EVAL" | b"EVALSHA" => self.scripts.run(&words),
+                    b"INFO" => Reply::text(self.info.borrow().text_for(run)),
                     _ => self.commands.borrow_mut().run_for(&socket.outgoing, &words),
                 };
                 socket.outgoing.send_after(delay.after, reply.to_bytes());

@@ -13,7 +13,7 @@ const LONG_AFTER: Duration = Duration::from_secs(150);
 /// For processes whose calls have ended and whose queues are flushed. After faults, a lock may be left to expire.
 pub async fn check_nothing_is_left(redis: &Redis, processes: Vec<Process>, was_calm: bool) {
     for (key, value) in redis.snapshot().entries() {
-        let is_lock = key.ends_with("}:lock") && !key.contains("{handover}");
+        let is_lock = key.ends_with("}:lock") && key.matches('{').count() == 1;
         let has_owner = || !matches!(value.split(|&byte| byte == b' ').nth(1), Some(b"-" | b"~"));
         assert!(
             !(was_calm && is_lock && has_owner()),
@@ -35,11 +35,9 @@ pub async fn check_nothing_is_left(redis: &Redis, processes: Vec<Process>, was_c
         ends.push((cache.engine.as_ref().map(Arc::downgrade).unwrap(), machine));
     }
     sleep(LONG_AFTER).await;
-    assert_eq!(
-        redis.snapshot().entries(),
-        [],
-        "these keys have not expired"
-    );
+    let mut left = redis.snapshot().entries();
+    left.retain(|(key, _)| !key.starts_with("{%clear:"));
+    assert_eq!(left, [], "these keys have not expired");
     for (engine, machine) in ends {
         assert_eq!(
             engine.strong_count(),

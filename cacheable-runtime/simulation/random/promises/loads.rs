@@ -41,6 +41,20 @@ impl Loads {
         self.allow(1 + scenario.processes, reached);
     }
 
+    /// What is loaded under a mark lasts a lease, or until the mark ends.
+    pub fn note_mark(&mut self, scenario: &Scenario, ids: &[usize], length: Duration) {
+        let leases = length.div_duration_f64(scenario.lease).ceil() as usize;
+        // A tracked value can be loaded twice more as its part expires.
+        self.allow(
+            if scenario.has_nesting() {
+                3 * leases
+            } else {
+                leases
+            },
+            ids,
+        );
+    }
+
     fn allow(&mut self, loads: usize, ids: &[usize]) {
         for &id in ids {
             *self.allowances.entry(id).or_default() += loads;

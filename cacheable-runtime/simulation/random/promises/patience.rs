@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use crate::simulation::executor::{Time, now};
-use crate::simulation::random::scenario::{Reader, Scenario, Shape};
+use crate::simulation::random::scenario::{Reader, Scenario, Shape, Writer};
+use crate::simulation::random::writers::REST_OF_TRANSACTION;
+
+const CLEAR: Duration = Duration::from_millis(1500);
 
 /// The faults so far.
 #[derive(Default)]
@@ -34,10 +37,14 @@ impl Patience {
     pub fn bound(&self, scenario: &Scenario, reader: Option<Reader>, then: Time) -> Duration {
         let met = self.0.iter().filter(|trouble| trouble.until >= then);
         let delay: Duration = met.map(|trouble| trouble.delay).sum();
-        // With the round trips of a first miss, which also connects and subscribes.
-        let load = scenario.query + 16 * scenario.round_trip + Duration::from_millis(2);
+        let load = scenario.load();
         let Some(reader) = reader else {
-            return load + delay;
+            let pause = |writer: &Writer| match writer {
+                Writer::Clear => CLEAR,
+                Writer::GivenTransaction => REST_OF_TRANSACTION,
+                _ => Duration::ZERO,
+            };
+            return load + delay + scenario.writers.iter().map(pause).sum::<Duration>();
         };
         // A caller can wait for a load that is too old for it, for one that is recent enough, and then load itself.
         let mut loads = 3;
