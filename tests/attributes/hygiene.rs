@@ -132,10 +132,15 @@ mod shadowed {
     pub struct Missing;
 
     #[cacheable(key = "read:<id>", ttl = 60, condition = id > 0, not_found = Missing, local = true, stale = 5)]
-    #[cache_put(key = "put:<result>", ttl = 60, jitter = "5%")]
+    #[cache_put(key = "put:<id>", ttl = 60, condition = id > 0, jitter = "5%")]
     #[cache_evict(key = "evict:<id>", always = true)]
     pub async fn find(id: u64) -> ::std::result::Result<u64, Missing> {
         Maybe::Some(ran(id)).ok_or(Missing)
+    }
+
+    #[cache_put(key = "put:<result>", ttl = 60)]
+    pub async fn create(id: u64) -> u64 {
+        id
     }
 
     #[cacheable(key = "read:<id>", ttl = 60, batch(id in ids, by = |id| *id))]
@@ -148,6 +153,7 @@ mod shadowed {
 #[tokio::test]
 async fn a_module_that_shadows_the_prelude() {
     check_all(7, 7, async || shadowed::find(7).await.unwrap()).await;
+    assert_eq!(isolated(shadowed::create(7)).await, 7);
     isolated(async {
         assert_eq!(shadowed::find_all(&[1, 2]).await, [1, 2]);
         assert_eq!(shadowed::find_all(&[2, 1]).await, [2, 1]);

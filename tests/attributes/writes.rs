@@ -110,8 +110,8 @@ async fn an_eviction_asks_nothing_of_the_output() {
         text.parse::<u8>()
     }
 
-    #[cache_evict(key = "user:1", always = true)]
-    async fn regardless(text: &str) -> anyhow::Result<impl Display + use<>> {
+    #[cache_evict(key = "user:1", always = false)]
+    async fn on_success(text: &str) -> anyhow::Result<impl Display + use<>> {
         Ok(text.parse::<u8>()?)
     }
 
@@ -119,8 +119,8 @@ async fn an_eviction_asks_nothing_of_the_output() {
     assert_eq!(survivors(elided(&Opaque)).await, [2, 3, 4]);
     assert_eq!(survivors(handler()).await, [2, 3, 4]);
     assert_eq!(survivors(fallible("1")).await, [2, 3, 4]);
-    assert_eq!(survivors(fallible("x")).await, [1, 2, 3, 4]);
-    assert_eq!(survivors(regardless("x")).await, [2, 3, 4]);
+    assert_eq!(survivors(fallible("x")).await, [2, 3, 4]);
+    assert_eq!(survivors(on_success("x")).await, [1, 2, 3, 4]);
 }
 
 #[tokio::test]

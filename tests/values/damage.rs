@@ -6,6 +6,7 @@ use cacheable_runtime::{Codec, key};
 use futures_util::future::join_all;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::golden::{TAGS_AT, after_list};
 use crate::round_trip::{Deployment, KEY, deploy, for_each_codec};
 use crate::types::User;
 
@@ -27,7 +28,8 @@ fn truncations_and_bit_flips(entry: &[u8]) -> Vec<Vec<u8>> {
 
 /// Gives `bytes` the checksum that lets them through to the parser.
 pub fn sealed(mut bytes: Vec<u8>) -> Vec<u8> {
-    if let Some(rest) = bytes.get(CHECKSUM.end..) {
+    let is_format_3 = bytes.get(MAGIC_LEN) == Some(&3);
+    if let Some(rest) = bytes.get(CHECKSUM.end + usize::from(is_format_3)..) {
         let checksum = xxh3_64(rest);
         bytes[CHECKSUM].copy_from_slice(&checksum.to_be_bytes());
     }
@@ -76,9 +78,7 @@ for_each_codec! {
 
     async fn a_forged_header_gives_the_value_or_a_miss(app: Deployment) {
         let entry = app.with(|policy| policy.tag(key!("users"))).store(User::ada()).await;
-        let marks_end = (0..2).fold(26, |at, _| {
-            at + 4 + u32::from_be_bytes(*entry[at..].first_chunk().unwrap()) as usize
-        });
+        let marks_end = after_list(&entry, after_list(&entry, after_list(&entry, TAGS_AT) + 33));
         let mut random = fastrand::Rng::with_seed(0x5eed);
         let forgeries = Vec::from_iter((0..3000).map(|_| forge(&entry, marks_end, &mut random)));
 
@@ -89,7 +89,7 @@ for_each_codec! {
     }
 
     async fn an_entry_of_a_later_format_or_codec_is_replaced(app: Deployment) {
-        for at in [MAGIC_LEN, CHECKSUM.end] {
+        for at in [MAGIC_LEN, CHECKSUM.end + 1] {
             let mut entry = app.store(1_u8).await;
             entry[at] = 9;
             app.server.set(KEY, sealed(entry));

@@ -9,7 +9,11 @@ use serde::{Deserialize, Serialize};
 use test_harness::patient;
 use test_support::{Gate, Server, eventually};
 
-use crate::round_trip::{Deployment, KEY};
+use crate::damage::sealed;
+use crate::round_trip::{Deployment, KEY, Value};
+
+/// In format 3.
+pub const TAGS_AT: usize = 27;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {
@@ -28,6 +32,50 @@ pub fn bytes(hex: &str) -> Vec<u8> {
     let digits = hex.split_whitespace().collect::<String>();
     let byte = |at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap();
     (0..digits.len()).step_by(2).map(byte).collect()
+}
+
+/// The end of the list whose length is `at` this offset.
+pub fn after_list(entry: &[u8], at: usize) -> usize {
+    at + 4 + u32::from_be_bytes(*entry[at..].first_chunk().unwrap()) as usize
+}
+
+/// What 0.1.0 stores in place of an entry of format 3 that has no facts and is not encrypted. Only the header differs.
+pub fn as_released(entry: &[u8]) -> Vec<u8> {
+    let flags_at = after_list(entry, TAGS_AT);
+    let parts_at = flags_at + 33;
+    let (flags, format) = match entry[flags_at] {
+        0 => (&[][..], 1),
+        _ => (&entry[flags_at..=flags_at], 2),
+    };
+    let facts_at = if entry[flags_at] & 1 == 0 {
+        parts_at
+    } else {
+        after_list(entry, parts_at)
+    };
+    assert_eq!(
+        (entry[4], entry[13], after_list(entry, facts_at)),
+        (3, 0, facts_at + 4)
+    );
+    let pieces = [
+        &entry[..4],
+        &[format],
+        &entry[5..13],
+        &entry[14..flags_at],
+        flags,
+        &entry[parts_at..facts_at],
+        &entry[facts_at + 4..],
+    ];
+    sealed(pieces.concat())
+}
+
+/// Asserts that `value` is still encoded as in the `released` entry, and that this hits.
+async fn assert_pinned(app: &Deployment, value: impl Value, released: &str) {
+    assert_eq!(
+        as_released(&app.store(value.clone()).await),
+        bytes(released)
+    );
+    app.server.set(KEY, bytes(released));
+    assert_eq!(app.read(value.clone()).await.hit(), value);
 }
 
 fn stored_text(server: &Server, key: &str) -> String {
@@ -103,7 +151,7 @@ fn long_keys() {
 async fn a_msgpack_entry() {
     let expected = "c143424c 01 d963112612f3157a 01 00000000 0000000000000000 00000000
                     0000000c 3540f4fd 471b03e9 b9947a3c 82 a26964 2a a46e616d65 a3416461";
-    assert_eq!(Deployment::start().store(ada()).await, bytes(expected));
+    assert_pinned(&Deployment::start(), ada(), expected).await;
 }
 
 #[cfg(feature = "bincode")]
@@ -112,16 +160,13 @@ async fn a_bincode_entry() {
     let expected = "c143424c 01 ec297d6e64ee75c7 02 00000000 0000000000000000 00000000
                     0000000c 122c22df 82c06dd3 845e632b 7f356785 2a 03416461";
     let app = Deployment::using(cacheable_runtime::Codec::Bincode);
-    assert_eq!(app.store(ada()).await, bytes(expected));
+    assert_pinned(&app, ada(), expected).await;
 }
 
 #[tokio::test]
 async fn an_absence() {
     let expected = "c143424c 01 179bf729d80ef336 00 00000000 0000000000000000 00000000 00000000";
-    assert_eq!(
-        Deployment::start().store(None::<User>).await,
-        bytes(expected)
-    );
+    assert_pinned(&Deployment::start(), None::<User>, expected).await;
 }
 
 #[tokio::test]
@@ -131,7 +176,7 @@ async fn an_entry_with_a_version_a_stale_window_and_a_tag() {
     let stale = Duration::from_secs(60);
     let app = Deployment::start().with(|policy| policy.version(7).stale(stale).tag(key!("users")));
     app.server.set("{users}:tag", b"\xC1CBLv1");
-    assert_eq!(app.store(true).await, bytes(expected));
+    assert_pinned(&app, true, expected).await;
 }
 
 /// The checksum covers the marks of every kind of node.
@@ -159,12 +204,15 @@ async fn the_marks_of_every_kind_of_node() {
     let msgpack = app
         .store((value.clone(), Flattened::sample(), Sparse::empty()))
         .await;
-    assert_eq!(msgpack[5..13], bytes("2bc24479665b4072"));
+    assert_eq!(as_released(&msgpack)[5..13], bytes("2bc24479665b4072"));
 
     #[cfg(feature = "bincode")]
     {
         let app = app.with(|policy| policy.codec(cacheable_runtime::Codec::Bincode));
-        assert_eq!(app.store(value).await[5..13], bytes("108ff5d9b3ab9223"));
+        assert_eq!(
+            as_released(&app.store(value).await)[5..13],
+            bytes("108ff5d9b3ab9223")
+        );
     }
 }
 
@@ -322,10 +370,57 @@ async fn a_json_entry() {
     let entry = Deployment::using(cacheable_runtime::Codec::Json)
         .store(ada())
         .await;
+    let entry = as_released(&entry);
     let header = bytes("03 00000000 0000000000000000 00000000 0000000c 3540f4fd 471b03e9 b9947a3c");
     assert_eq!(entry[..5], bytes("c143424c 01"));
     assert_eq!(
         entry[13..],
         [&header[..], br#"{"id":42,"name":"Ada"}"#].concat()
     );
+}
+
+#[tokio::test]
+async fn marks_and_the_lock_that_has_met_one() {
+    #[cacheable_runtime::cache_put(key = "value", ttl = "2h", stale = "1h", cache = cache)]
+    async fn put(cache: &cacheable_runtime::Cache, body: impl AsyncFnOnce()) -> bool {
+        body().await;
+        true
+    }
+    const MARKS: &str = "shop:{shop:value}:marks:{shop:value}:lock";
+    let server = Server::start();
+    let cache = patient(&server.url()).namespace("shop").build().unwrap();
+    let words = |key| Vec::from_iter(stored_text(&server, key).split(' ').map(str::to_owned));
+    let (now, _): (u64, u64) = server.query(&["TIME"]);
+    let is_in_an_hour = |ms: &str| (now + 3600).abs_diff(ms.parse::<u64>().unwrap() / 1000) < 60;
+
+    let while_it_runs = async || {
+        let (lock, marks) = (words("shop:{shop:value}:lock"), words(MARKS));
+        assert!(
+            lock.len() == 7 && is_in_an_hour(&lock[5]) && lock[6] == "own",
+            "{lock:?}"
+        );
+        assert!(
+            marks.len() == 3 && marks[1] == lock[1] && is_in_an_hour(&marks[2]),
+            "{marks:?}"
+        );
+    };
+    put(&cache, while_it_runs).await;
+    assert_eq!(words(MARKS)[1], "+");
+    let mut whole = server.get("shop:value").unwrap();
+    whole[13] = 1;
+    put(&cache, async || {
+        assert_eq!(server.get("shop:value"), Some(whole))
+    })
+    .await;
+
+    cache.evict_tag(key!("users")).await;
+    assert_eq!(
+        words("shop:{shop:users}:marks:{shop:users}:tag")[..2],
+        ["", "-"]
+    );
+    cache.clear().await.unwrap();
+    for copy in [0, 15] {
+        let number = stored_text(&server, &format!("shop:{{shop:%clear:{copy}}}:tag"));
+        assert!(now.abs_diff(number.parse::<u64>().unwrap() / 1000) < 60);
+    }
 }

@@ -1,15 +1,17 @@
-//! Compressed, encrypted and tracked entries: format 2.
+//! Compressed, encrypted and tracked entries.
 
 use cacheable_runtime::{Cache, CacheBuilder, EntryState, Key, Policy, key};
 use test_harness::{Failed, HOUR, Site, on_each_store, patient, read, read_tagged, write};
 use test_support::{Logs, Server, child};
 
 use crate::damage::sealed;
-use crate::golden::bytes;
+use crate::golden::{TAGS_AT, as_released, bytes};
 
 const OLD: [u8; 32] = [1; 32];
 const NEW: [u8; 32] = [2; 32];
 const FORMAT_AT: usize = 4;
+/// Of an entry without tags.
+const FLAGS_AT: usize = TAGS_AT + 4;
 
 fn text() -> String {
     "hunter2 ".repeat(16)
@@ -54,10 +56,10 @@ async fn only_a_large_value_that_gets_smaller_is_compressed() {
     );
     let mut random = fastrand::Rng::with_seed(1);
     let noise = String::from_iter((0..500).map(|_| random.alphanumeric()));
-    for (value, format) in [("a".repeat(90), 1), (noise, 1), ("a".repeat(1_000_000), 2)] {
+    for (value, flags) in [("a".repeat(90), 0), (noise, 0), ("a".repeat(1_000_000), 2)] {
         store(&packing, key!("value"), Some(value.clone())).await;
         let stored = server.get("value").unwrap();
-        assert!(stored[FORMAT_AT] == format && stored.len() < 5000);
+        assert!(stored[FLAGS_AT] == flags && stored.len() < 5000);
         assert_eq!(get(&plain, key!("value")).await, Some(Some(value)));
     }
     let small = cache(&server, |cache| cache.max_value_size(999_999));
@@ -238,24 +240,31 @@ async fn the_pinned_entries_open() {
     store(&plain, key!("compressed"), Some(text())).await;
     store(&secret, key!("encrypted"), Some(text())).await;
 
-    // What is written differs from them only in its random bytes, and so in its checksum.
+    // What is written differs from them only in its header's format and its random bytes.
     let written = |name| server.get(name).unwrap();
     assert_eq!(
-        [written("part"), written("compressed")],
+        ["part", "compressed"].map(|name| as_released(&written(name))),
         [bytes(PART), bytes(COMPRESSED)]
     );
-    let (tracked, encrypted) = (written("tracked"), written("encrypted"));
+    let mut tracked = as_released(&written("tracked"));
+    assert_eq!(tracked[56..69], written("part")[..13]);
+    tracked[35..43].copy_from_slice(&bytes(TRACKED)[35..43]);
+    tracked[56..69].copy_from_slice(&bytes(PART)[..13]);
+    assert_eq!(sealed(tracked), bytes(TRACKED));
+    let encrypted = written("encrypted");
     assert_eq!(
-        sealed([&tracked[..35], &bytes(TRACKED)[35..43], &tracked[43..]].concat()),
-        bytes(TRACKED)
-    );
-    assert_eq!(
-        (&encrypted[13..31], encrypted.last_chunk::<4>()),
+        (&encrypted[14..32], encrypted.last_chunk::<4>()),
         (&bytes(ENCRYPTED)[13..31], bytes(ENCRYPTED).last_chunk())
     );
 
-    server.set("tracked", bytes(TRACKED));
-    server.set("encrypted", bytes(ENCRYPTED));
+    for (name, entry) in [
+        ("part", PART),
+        ("tracked", TRACKED),
+        ("compressed", COMPRESSED),
+        ("encrypted", ENCRYPTED),
+    ] {
+        server.set(name, bytes(entry));
+    }
     assert_eq!(plain.get(key!("tracked")).await.unwrap(), Some(7_u8));
     assert_eq!(
         [

@@ -353,7 +353,7 @@ async fn round_trips_do_not_grow_with_the_number_of_ids() {
     // The first use of a script sends it twice.
     commands(vec![1, 2]).await;
     let few = commands(vec![3, 4]).await;
-    assert_eq!((few.1, few.2), (1, 1));
+    assert_eq!((few.1, few.2), (1, 2), "a hit; a mark and an eviction");
     assert_eq!(commands((10..410).collect()).await, few);
 }
 

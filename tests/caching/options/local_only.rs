@@ -195,7 +195,7 @@ async fn callers_that_arrive_as_a_load_ends_do_not_load_again() {
 }
 
 #[tokio::test]
-async fn it_sends_redis_nothing_but_its_subscription() {
+async fn a_load_only_asks_redis_for_marks_and_a_hit_asks_nothing() {
     let (site, net) = Site::proxied();
     pattern(site.near()).await.unwrap();
     net.proxy.reset_counts();
@@ -203,7 +203,8 @@ async fn it_sends_redis_nothing_but_its_subscription() {
         pattern(site.near().on_row(row)).await.unwrap();
     }
     site.near().cache.flush().await.unwrap();
-    assert_eq!((site.loads(), net.proxy.commands().len()), (2, 0));
+    assert_eq!((site.loads(), net.proxy.count("marked")), (2, 1));
+    assert_eq!(net.proxy.commands().len(), 1);
 }
 
 #[tokio::test]

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use cacheable_runtime::{cache_evict, cacheable, key};
 use test_harness::{Answer, Caller, Failed, Site, on_each_store, read, read_tagged, write};
-use test_support::eventually;
 
 on_each_store!(
     evicts_after_the_body_and_before_returning,
-    an_error_evicts_only_with_always,
+    an_error_evicts_unless_always_is_false,
     none_evicts,
     a_false_condition_evicts_nothing,
     a_panic_evicts,
@@ -19,7 +18,6 @@ on_each_store!(
     takes_lists_of_keys_and_tags,
     stacked_attributes_all_apply,
     keys_and_tags_can_come_from_the_result,
-    again_after_clears_what_a_lagging_replica_gave,
     evict_all_takes_any_number_of_keys,
     constant_eviction_starves_no_reader,
 );
@@ -27,7 +25,7 @@ on_each_store!(
 on_each_store!(
     every_backend:
     an_eviction_removes_its_key_and_no_other,
-    a_failed_write_evicts_nothing,
+    a_write_that_fails_after_its_commit_evicts,
 );
 
 async fn fill(site: &Site, rows: impl IntoIterator<Item = u64>) {
@@ -68,23 +66,23 @@ async fn an_eviction_removes_its_key_and_no_other(site: Site) {
     }
 }
 
-async fn a_failed_write_evicts_nothing(site: Site) {
+async fn a_write_that_fails_after_its_commit_evicts(site: Site) {
     assert_eq!(read(site.near()).await, Ok(1));
     assert_eq!(write(site.near().failing()).await, Err(Failed));
-    assert_eq!(read(site.near().must_not_load()).await, Ok(1));
+    assert_eq!(read(site.far()).await, Ok(2));
 }
 
-async fn an_error_evicts_only_with_always(site: Site) {
-    #[cache_evict(key = "row:1", always = true, cache = caller.cache)]
-    async fn always(caller: Caller) -> Answer {
+async fn an_error_evicts_unless_always_is_false(site: Site) {
+    #[cache_evict(key = "row:1", always = false, cache = caller.cache)]
+    async fn on_success(caller: Caller) -> Answer {
         caller.update().await
     }
     fill(&site, [1]).await;
-    assert_eq!(write(site.near().failing()).await, Err(Failed));
+    assert_eq!(on_success(site.near().failing()).await, Err(Failed));
     site.near().cache.flush().await.unwrap();
     assert_eq!(site.far().cached().await, Some(1));
 
-    assert_eq!(always(site.near().failing()).await, Err(Failed));
+    assert_eq!(write(site.near().failing()).await, Err(Failed));
     assert_eq!(read(site.near()).await, Ok(3));
     assert_eq!(read(site.far()).await, Ok(3));
 }
@@ -153,7 +151,7 @@ async fn a_call_that_never_started_evicts_nothing(site: Site) {
 
 async fn stacked_attributes_all_apply(site: Site) {
     #[cache_evict(key = "row:1", cache = caller.cache)]
-    #[cache_evict(key = "row:2", always = true, cache = caller.cache)]
+    #[cache_evict(key = "row:2", always = false, cache = caller.cache)]
     async fn stacked(caller: Caller) -> Answer {
         caller.update().await
     }
@@ -164,7 +162,7 @@ async fn stacked_attributes_all_apply(site: Site) {
     fill(&site, 1..=3).await;
     stacked(site.near().failing()).await.unwrap_err();
     site.near().cache.flush().await.unwrap();
-    assert_eq!(cached_rows(&site).await, [1, 3]);
+    assert_eq!(cached_rows(&site).await, [2, 3]);
 }
 
 async fn keys_and_tags_can_come_from_the_result(site: Site) {
@@ -188,23 +186,6 @@ async fn keys_and_tags_can_come_from_the_result(site: Site) {
     assert_eq!(cached_rows(&site).await, [2, 3, 4, 5]);
     delete(site.near().on_row(2), Some(3)).await.unwrap();
     assert_eq!(cached_rows(&site).await, [5]);
-}
-
-async fn again_after_clears_what_a_lagging_replica_gave(site: Site) {
-    #[cache_evict(key = "row:<caller.id>", again_after = lag, cache = caller.cache)]
-    async fn write_primary(caller: Caller, lag: Duration) {}
-
-    let steps = async |row, lag| {
-        write_primary(site.near().on_row(row), lag).await;
-        read(site.far().on_row(row)).await.unwrap();
-        site.far().on_row(row).cached().await.map(|_| row)
-    };
-    let row = site.within_window(steps).await;
-    let reader = site.far().on_row(row);
-    eventually("the second eviction", async || {
-        reader.cached().await.is_none()
-    })
-    .await;
 }
 
 async fn evict_all_takes_any_number_of_keys(site: Site) {

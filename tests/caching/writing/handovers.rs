@@ -38,7 +38,7 @@ async fn until_watched(server: &Server) {
     let is_watched = async || {
         server
             .get("{row:1}:lock")
-            .is_some_and(|lock| lock.ends_with(b" 1"))
+            .is_some_and(|lock| lock.split(|&byte| byte == b' ').nth(4) == Some(b"1"))
     };
     eventually("a waiter has seen the lock", is_watched).await;
 }
@@ -276,12 +276,11 @@ async fn a_handover_expires_and_is_stored_as_documented() {
 
     voided.finish().await.unwrap();
     waiter.await.unwrap().unwrap();
-    read(site.far().on_row(2)).await.unwrap();
-    let (token, entry) = (&lock[4..4 + 45], net.server.get("row:2").unwrap());
-    assert_eq!(
-        net.server.get(HANDOVER).unwrap(),
-        [magic_and_series, b" 1 ", token, b" 0 ", &entry].concat()
-    );
+    let handover = net.server.get(HANDOVER).unwrap();
+    let words = [magic_and_series, b" 1 ", &lock[4..4 + 45], b" 0 "].concat();
+    net.server
+        .set("row:2", handover.strip_prefix(&words[..]).unwrap());
+    assert_eq!(site.far().on_row(2).cached().await, Some(1));
     assert!((1..=3600).contains(&net.server.query::<i64>(&["TTL", HANDOVER])));
 }
 

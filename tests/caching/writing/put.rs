@@ -12,13 +12,13 @@ use test_support::eventually;
 on_each_store!(
     always_runs_and_replaces_the_entry,
     wakes_waiters_with_its_value,
-    an_error_leaves_the_entry_and_frees_the_key,
+    an_error_evicts_and_frees_the_key,
     a_panic_evicts,
     a_dropped_call_evicts,
     a_result_that_is_not_stored_evicts,
     a_value_too_large_to_store_evicts,
-    a_false_condition_leaves_the_cache_alone,
-    an_absence_replaces_the_entry,
+    a_false_condition_evicts,
+    an_absence_evicts_and_hides_no_row,
     the_entry_expires,
     the_entry_has_the_given_version,
     the_key_can_come_from_the_result,
@@ -44,11 +44,10 @@ async fn wakes_waiters_with_its_value(site: Site) {
     assert_eq!(site.loads(), 0);
 }
 
-async fn an_error_leaves_the_entry_and_frees_the_key(site: Site) {
+async fn an_error_evicts_and_frees_the_key(site: Site) {
     read(site.far()).await.unwrap();
     assert_eq!(put(site.near().failing()).await, Err(Failed));
-    site.near().cache.flush().await.unwrap();
-    assert_eq!(site.far().cached().await, Some(1));
+    assert_eq!(site.far().cached().await, None);
 
     assert_eq!(put(site.near().on_row(2).failing()).await, Err(Failed));
     assert_eq!(read(site.far().on_row(2)).await, Ok(2));
@@ -112,25 +111,25 @@ async fn a_value_too_large_to_store_evicts(site: Site) {
     assert_eq!(cached().await, None);
 }
 
-async fn a_false_condition_leaves_the_cache_alone(site: Site) {
-    #[cache_put(key = "row:1", ttl = "1h", condition = publish, cache = caller.cache)]
+async fn a_false_condition_evicts(site: Site) {
+    #[cache_put(key = "row:1", ttl = publish.then_some(HOUR).unwrap(), condition = publish, cache = caller.cache)]
     async fn put_if(caller: Caller, publish: bool) -> Answer {
         caller.update().await
     }
     read(site.far()).await.unwrap();
     assert_eq!(put_if(site.near(), false).await, Ok(2));
-    assert_eq!(site.far().cached().await, Some(1));
+    assert_eq!(site.far().cached().await, None);
     assert_eq!(put_if(site.near(), true).await, Ok(3));
     assert_eq!(site.far().cached().await, Some(3));
 }
 
-async fn an_absence_replaces_the_entry(site: Site) {
+async fn an_absence_evicts_and_hides_no_row(site: Site) {
     #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", cache = caller.cache)]
     async fn find(caller: Caller) -> Option<u64> {
         caller.select().await.ok()
     }
     #[cache_put(key = "row:<caller.id>", ttl = "1h", cache = caller.cache)]
-    async fn delete(caller: Caller) -> Result<Option<u64>, Failed> {
+    async fn update_nothing(caller: Caller) -> Result<Option<u64>, Failed> {
         Ok(None)
     }
     #[cache_put(key = "row:<caller.id>", ttl = "1h", cache = caller.cache,
@@ -140,12 +139,15 @@ async fn an_absence_replaces_the_entry(site: Site) {
     }
 
     assert_eq!(find(site.far()).await, Some(1));
-    assert_eq!(delete(site.near()).await, Ok(None));
-    assert_eq!(find(site.far()).await, None);
+    assert_eq!(update_nothing(site.near()).await, Ok(None));
+    assert_eq!((find(site.far()).await, site.loads()), (Some(1), 2));
 
     assert_eq!(find(site.far().on_row(2)).await, Some(1));
     assert_eq!(update_missing(site.near().on_row(2)).await, Err(Failed));
-    assert_eq!(find(site.far().on_row(2)).await, None);
+    assert_eq!(
+        (find(site.far().on_row(2)).await, site.loads()),
+        (Some(1), 4)
+    );
 }
 
 async fn the_entry_expires(site: Site) {

@@ -1,13 +1,9 @@
 //! `in_transaction`.
 
-use std::time::Duration;
-
-use cacheable_runtime::{Cache, Policy, cache_evict, cacheable, in_transaction, key};
-use futures_util::FutureExt;
+use cacheable_runtime::{Policy, cacheable, in_transaction, key};
 use test_harness::{
     Answer, Caller, Failed, HOUR, Site, on_each_store, put, read, read_tagged, write, write_by_tag,
 };
-use test_support::eventually;
 
 on_each_store!(
     readers_see_the_transactions_own_writes,
@@ -160,16 +156,4 @@ async fn evicts_in_each_cache_that_was_written(site: Site) {
     for caller in &callers {
         assert_eq!(caller.cached().await, None);
     }
-}
-
-#[tokio::test]
-async fn a_writer_dropped_inside_a_transaction_evicts_twice() {
-    #[cache_evict(key = "row", cache = cache)]
-    async fn commit_for_ever(cache: &Cache) {
-        std::future::pending::<()>().await;
-    }
-    let lease = Duration::from_millis(50);
-    let cache = Site::memory().process(|cache| cache.lease(lease)).cache;
-    in_transaction(async { commit_for_ever(&cache).now_or_never() }).await;
-    eventually("the second eviction", async || cache.stats().evictions == 2).await;
 }

@@ -167,7 +167,7 @@ impl Site {
         }
     }
 
-    /// Asserts that the namespace holds exactly these keys. The embedded store cannot be listed,
+    /// Asserts that the namespace holds exactly these keys, besides marks. The embedded store cannot be listed,
     /// and so passes.
     #[track_caller]
     pub fn assert_holds_only(&self, expected: &[impl AsRef<str>]) {
@@ -209,7 +209,12 @@ impl Site {
         self.backend != Some(Backend::Twemproxy)
     }
 
-    fn is_embedded(&self) -> bool {
+    /// Whether its user may ask `INFO`.
+    pub fn shows_restarts(&self) -> bool {
+        self.backend != Some(Backend::AclUser)
+    }
+
+    pub fn is_embedded(&self) -> bool {
         self.backend == Some(Backend::Memory)
     }
 

@@ -28,16 +28,17 @@ fn assert_finds(diagnosis: &Diagnosis, is_ok: bool, names: &[&str], fix: &str) {
 async fn every_backend_passes_and_is_left_empty() {
     Site::all_at_once(async |site| {
         let diagnosis = site.near().cache.diagnose().await;
-        match site.can_subscribe() {
-            false => assert_finds(
+        match (site.shows_restarts(), site.can_subscribe()) {
+            (_, false) => assert_finds(
                 &diagnosis,
                 true,
                 &["publish and subscribe"],
                 "leave `local` off",
             ),
-            true => assert_finds(&diagnosis, true, &[], "ok       fence"),
+            (false, true) => assert_finds(&diagnosis, true, &["restarts"], "allow `+info`"),
+            (true, true) => assert_finds(&diagnosis, true, &[], "ok       fence"),
         }
-        assert_eq!(diagnosis.checks().len(), 10);
+        assert_eq!(diagnosis.checks().len(), 13);
         site.assert_is_empty();
     })
     .await;
@@ -82,7 +83,12 @@ async fn a_user_who_lacks_a_right() {
         let diagnosis = cache_at(&server.url().replace("://", "://app:secret@"))
             .diagnose()
             .await;
-        assert_finds(&diagnosis, is_ok, &[first, "ACL"], "+@all -@dangerous");
+        assert_finds(
+            &diagnosis,
+            is_ok,
+            &[first, "ACL"],
+            "+@all -@dangerous +info",
+        );
     }
 }
 

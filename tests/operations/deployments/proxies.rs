@@ -56,7 +56,7 @@ async fn a_cluster_behind_one_endpoint() {
 async fn a_user_who_may_not_probe_learns_of_slots_from_a_refusal() {
     let net = Network::start();
     net.proxy.enforce(|command| {
-        let is_survey = command.is("mark");
+        let is_survey = command.is("survey");
         is_survey
             .then_some("NOPERM no permissions to access a key")
             .or(rules::scripts_in_one_slot(command))
@@ -70,7 +70,7 @@ async fn one_server_is_surveyed_once_and_keeps_whole_batches() {
     let shop = Shop::open(&net.proxy.url());
     tokio::join!(shop.price(1), shop.price(2));
     shop.stocks(MANY.collect()).await;
-    assert_eq!(net.proxy.count("mark"), 1);
+    assert_eq!(net.proxy.count("survey"), 1);
     assert!(
         net.proxy.count("commit") <= 5,
         "{:#?}",
@@ -178,18 +178,18 @@ async fn ping_fails_where_no_script_can_run() {
 }
 
 #[tokio::test]
-async fn a_mark_that_the_server_evicts_does_not_make_it_shards() {
+async fn a_survey_whose_keys_the_server_evicts_does_not_make_it_shards() {
     let net = Network::start();
-    let (shop, marked) = (
+    let (shop, written) = (
         Shop::patient(&net.proxy.url()),
-        net.proxy.hold_reply("mark"),
+        net.proxy.hold_reply("survey"),
     );
-    let evict_marks = async {
-        marked.reached().await;
+    let evict_keys = async {
+        written.reached().await;
         net.server.run(&["FLUSHALL"]);
-        marked.release();
+        written.release();
     };
-    tokio::join!(shop.stocks(MANY.collect()), evict_marks);
+    tokio::join!(shop.stocks(MANY.collect()), evict_keys);
     assert!(
         net.proxy.count("commit") <= 2,
         "{}",

@@ -121,10 +121,12 @@ async fn an_acknowledgement_does_not_dequeue_a_newer_eviction() {
 }
 
 #[tokio::test]
-async fn the_queue_is_bounded_and_passing_the_bound_is_logged_and_counted() {
+async fn the_queue_is_bounded_and_a_clear_stands_in_for_what_passes_the_bound() {
     let server = Server::start();
-    let shop = Shop::open(&server.url());
-    let edges = [0, BOUND / 2, BOUND - 1];
+    // Or the restart alone would end the entries.
+    let open = || Shop::configured(&server.url(), |cache| cache.keep_across_restarts(true));
+    let shop = open();
+    let edges = [0, BOUND / 2, BOUND - 1, BOUND];
     for id in edges {
         shop.price(id).await;
     }
@@ -145,7 +147,16 @@ async fn the_queue_is_bounded_and_passing_the_bound_is_logged_and_counted() {
 
     server.restart();
     eventually("flush succeeds", async || shop.cache.flush().await.is_ok()).await;
-    assert_eq!(server.keys(), [""; 0]);
+    let mut left = server.keys();
+    left.retain(|key| !key.starts_with("{%clear:"));
+    assert_eq!(left, [format!("price:{BOUND}")]);
+    let state = open()
+        .cache
+        .inspect(key!("price:<BOUND>"))
+        .await
+        .unwrap()
+        .state;
+    assert_eq!(state, cacheable_runtime::EntryState::Outdated);
 }
 
 /// The replay goes on after a refusal, and `flush` delivers what was refused meanwhile.
@@ -202,4 +213,13 @@ async fn an_eviction_that_overtakes_an_earlier_one_is_sent_again() {
     refusing.run(&["ACL", "SETUSER", "default", "+@all"]);
     cache.flush().await.unwrap();
     assert!(cluster.keys().is_empty());
+}
+
+#[tokio::test]
+async fn a_cache_that_is_dropped_says_how_many_are_undelivered() {
+    let logs = Logs::capture();
+    let cache = test_harness::cache_at(&test_harness::unreachable_url());
+    cache.evict_all((0..37).map(|id| key!("price:<id>"))).await;
+    drop(cache);
+    assert_eq!(logs.warnings("dropped with 37 evictions").len(), 1);
 }

@@ -106,16 +106,25 @@ impl Child {
 
     /// Waits for the child to end, and panics unless its test passed.
     pub async fn finish(mut self) {
-        eventually("the child ends", async || {
-            self.process.exit_status().is_some()
-        })
-        .await;
+        self.until_gone().await;
         let status = self.process.exit_status().expect("it has ended");
         assert!(status.success(), "the child failed: {status}");
     }
 
     pub fn kill(&mut self) {
         self.process.kill();
+    }
+
+    pub fn terminate(&mut self) {
+        self.process.signal("TERM");
+    }
+
+    /// Waits for the child to end, however it does.
+    pub async fn until_gone(&mut self) {
+        eventually("the child ends", async || {
+            self.process.exit_status().is_some()
+        })
+        .await;
     }
 
     pub fn freeze(&mut self) {

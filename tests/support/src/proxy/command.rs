@@ -48,7 +48,12 @@ impl Command {
 
     /// Whether `name` is this command's name, such as `"GET"`, or its script's, such as `"commit"`.
     pub fn is(&self, name: &str) -> bool {
-        self.name() == name || self.script() == Some(name)
+        !self.reads_last_clear() && (self.name() == name || self.script() == Some(name))
+    }
+
+    /// Whether it is the `GET` that a process sends once a second, beside any lookup. No name matches that.
+    pub fn reads_last_clear(&self) -> bool {
+        self.name() == "GET" && self.word(1).is_some_and(|key| key.contains("%clear:"))
     }
 
     /// Whether this is `GET`, `MGET` or the script `lookup`.
@@ -62,7 +67,7 @@ impl Command {
     }
 
     pub(super) fn is_housekeeping(&self) -> bool {
-        HOUSEKEEPING.contains(&self.name().as_str())
+        HOUSEKEEPING.contains(&self.name().as_str()) || self.reads_last_clear()
     }
 
     fn word(&self, index: usize) -> Option<&str> {

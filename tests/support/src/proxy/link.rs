@@ -67,14 +67,18 @@ impl Link {
 
     fn forward_requests(&self, proxy: &Shared) -> io::Result<()> {
         let mut requests = BufReader::new(&self.client);
+        let mut is_start_left_over = false;
         loop {
             let pipelined = !requests.buffer().is_empty();
             let Frame { bytes, words } = Frame::read(&mut requests)?;
-            let starts_round_trip = !pipelined && self.unanswered.lock().is_empty();
+            let starts_round_trip =
+                !pipelined && self.unanswered.lock().is_empty() || pipelined && is_start_left_over;
             let command = Command {
                 words,
                 starts_round_trip,
             };
+            // That is not counted, so the command beside it starts their round trip.
+            is_start_left_over = starts_round_trip && command.reads_last_clear();
             if command.is("SUBSCRIBE") {
                 self.subscribed.store(true, SeqCst);
             }

@@ -92,6 +92,14 @@ impl Node {
             .is_empty()
     }
 
+    /// Leaves this replica with what `master` has now, and lets it hear of nothing more.
+    pub fn stop_following(&self, master: &Self) {
+        self.catch_up_with(master);
+        self.run(&["CONFIG", "SET", "masteruser", "nobody"]);
+        self.run(&["CONFIG", "SET", "masterauth", "wrong"]);
+        self.run(&["CLIENT", "KILL", "TYPE", "master"]);
+    }
+
     fn catch_up_with(&self, master: &Self) {
         let written = master.replication_offset();
         eventually_blocking("the replica has every write", || {

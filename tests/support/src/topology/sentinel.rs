@@ -71,11 +71,23 @@ impl Sentinel {
 
     /// Promotes the replica while the old master lives on, and waits until the sentinel names it.
     pub fn fail_over(&self) {
+        self.begin_failover();
+        self.wait_for_failover();
+    }
+
+    /// Returns once the replica is a master. The sentinel goes on naming the old one for about a second.
+    pub fn begin_failover(&self) {
         eventually_blocking("the sentinel agrees to fail over", || {
             let request = ["SENTINEL", "FAILOVER", Self::MASTER_NAME];
             self.sentinel.try_query::<()>(&request).is_ok()
         });
-        self.wait_for_failover();
+        self.nodes[1].wait_for_report(&["INFO", "replication"], "role:master");
+    }
+
+    /// Makes the replica lag from now on.
+    pub fn cut_replica_off(&self) {
+        let [master, replica] = &self.nodes;
+        replica.stop_following(master);
     }
 
     /// Lets `fault` end the master once the replica is up to date. The sentinel notices soon after.
