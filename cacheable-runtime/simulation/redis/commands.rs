@@ -19,6 +19,8 @@ pub(super) struct Commands {
     pub(super) keys: Snapshot,
     /// Whether the connection that is being served leads to a replica.
     pub(super) is_replica: bool,
+    /// What `INFO` says on that connection, whichever section is asked for.
+    pub(super) info: String,
     subscribers: Vec<Sender>,
     /// Every command that has run, also in a script, if that is wanted.
     pub(super) log: Option<Vec<Vec<Bytes>>>,
@@ -131,6 +133,7 @@ impl Commands {
                 keys.get(key)
                     .map(|(_, last)| *last = millis() + number(life)),
             ),
+            (b"INFO", _) => Reply::text(&self.info),
             (b"TIME", []) => {
                 let time = unix_time();
                 let parts = [time.as_secs(), time.subsec_micros().into()];

@@ -171,9 +171,11 @@ impl Server {
                 let delay = self.receive(name_of(&words));
                 sleep(delay.before).await;
                 self.commands.borrow_mut().is_replica = run < self.info.borrow().run;
+                if name_of(&words).eq_ignore_ascii_case(b"info") {
+                    self.commands.borrow_mut().info = self.info.borrow().text_for(run);
+                }
                 let reply = match &*words[0] {
                     b"EVAL" | b"EVALSHA" => self.scripts.run(&words),
-                    b"INFO" => Reply::text(self.info.borrow().text_for(run)),
                     _ => self.commands.borrow_mut().run_for(&socket.outgoing, &words),
                 };
                 socket.outgoing.send_after(delay.after, reply.to_bytes());
