@@ -1,19 +1,20 @@
 //! Checks the options against each other and against the function. The first mistake is the only error.
 
 use proc_macro2::Span;
+use quote::ToTokens;
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, Ident, Lifetime, Lit, Result, Type, TypeParamBound};
 
 use crate::attribute::Attribute;
 use crate::function::{Argument, Function};
-use crate::key::Key;
+use crate::key::{Key, names};
 use crate::options::{Batch, Options, Role};
 use crate::syntax::{closest, listed, literal, refuse, same_name};
 use crate::template::{Part, Template};
 
 pub fn validate(options: &Options, function: &Function) -> Result<()> {
-    check_required(options)?;
+    check_required(options, function)?;
     check_waiting(options)?;
     check_local_only(options)?;
     if let Some(batch) = &options.batch {
@@ -23,7 +24,7 @@ pub fn validate(options: &Options, function: &Function) -> Result<()> {
     for (role, key) in &options.targets {
         check_result(options, *role, key, function)?;
         if let Key::Template(template) = key {
-            check_placeholders(options, template, function)?;
+            check_placeholders(options, *role, template, function)?;
             check_spring_placeholders(template, function)?;
         }
     }
@@ -34,10 +35,17 @@ pub fn validate(options: &Options, function: &Function) -> Result<()> {
     Ok(())
 }
 
-fn check_required(options: &Options) -> Result<()> {
+fn check_required(options: &Options, function: &Function) -> Result<()> {
+    let declares = || {
+        names(function.body.to_token_stream())
+            .iter()
+            .any(|name| name == "will_evict" || name == "will_evict_tag")
+    };
     let missing = match options.attribute {
-        Attribute::Evict if !options.targets.is_empty() => return Ok(()),
-        Attribute::Evict => r#"something to evict: add `key = "user:<id>"` or `tag = "users"`"#,
+        Attribute::Evict if !options.targets.is_empty() || declares() => return Ok(()),
+        Attribute::Evict => {
+            r#"something to evict: add `key = "user:<id>"` or `tag = "users"`, or call `will_evict` in the body"#
+        }
         _ if options.key().is_none() => r#"a key: add one such as `key = "user:<id>"`"#,
         _ if options.ttl.is_none() => {
             r#"a `ttl`, because every entry expires: add one such as `ttl = "5m"`"#
@@ -136,18 +144,18 @@ fn check_result(options: &Options, role: Role, key: &Key, function: &Function) -
     if options.result_in(key, function).is_none() {
         return Ok(());
     }
+    let uses_id = options
+        .batch
+        .as_ref()
+        .is_some_and(|batch| key.uses(&batch.id));
     let problem = match (options.attribute, role) {
-        (Attribute::Cacheable, _) => {
-            "`#[cacheable]` looks up before there is a `result`: use the arguments"
+        (Attribute::Cacheable, Role::Key) => {
+            "`#[cacheable]` looks up before there is a `result`: use the arguments, or put this in `tags`"
         }
-        (Attribute::Put, Role::Tag) => {
-            "the tags of a put are read before there is a `result`: use the arguments"
+        (Attribute::Cacheable | Attribute::Put, Role::Tag) if uses_id => {
+            "a tag from the `result` is made for each row, without the batch's id: use the row's own field, as in `<result.id>`"
         }
-        _ if options
-            .batch
-            .as_ref()
-            .is_some_and(|batch| key.uses(&batch.id)) =>
-        {
+        _ if uses_id => {
             "the keys of a batch are made before there is a `result`: use the arguments, or evict a tag"
         }
         _ => return Ok(()),
@@ -155,7 +163,12 @@ fn check_result(options: &Options, role: Role, key: &Key, function: &Function) -
     refuse(key, problem)
 }
 
-fn check_placeholders(options: &Options, template: &Template, function: &Function) -> Result<()> {
+fn check_placeholders(
+    options: &Options,
+    role: Role,
+    template: &Template,
+    function: &Function,
+) -> Result<()> {
     let mut known = argument_names(function);
     known.extend(
         options
@@ -163,7 +176,7 @@ fn check_placeholders(options: &Options, template: &Template, function: &Functio
             .iter()
             .map(|batch| batch.id.unraw().to_string()),
     );
-    if options.attribute != Attribute::Cacheable {
+    if options.attribute != Attribute::Cacheable || role == Role::Tag {
         known.push("result".into());
     }
     let mut used = template

@@ -65,7 +65,7 @@ pub struct EntryInfo {
     pub is_encrypted: bool,
     /// Its own tags.
     pub tags: Vec<Dependency>,
-    /// With `track`: the entries that it was built from, and their tags.
+    /// The entries that it was built from, and their tags, if there are any.
     pub parts: Option<Vec<Dependency>>,
     pub(crate) payload: Payload,
 }

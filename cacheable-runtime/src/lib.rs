@@ -32,7 +32,7 @@
 //! | To | Use |
 //! |---|---|
 //! | cache a function, with every option | [`cacheable`](macro@cacheable) |
-//! | follow a write | [`cache_evict`], [`cache_put`], [`in_transaction`] |
+//! | follow a write | [`cache_evict`], [`cache_put`], [`will_evict`], [`in_transaction`] |
 //! | connect, test, or cache by hand | [`Cache`], [`CacheBuilder`], [`Policy`], [`key!`] |
 //! | see what happens | [`Cache::diagnose`], [`Stats`], and `RUST_LOG=cacheable_runtime=debug` with a `tracing` subscriber |
 //! | look inside, or switch off | [`Cache::inspect`], [`Cache::watch`], [`Cache::tune`] |
@@ -75,13 +75,14 @@ mod simulation;
 mod stats;
 mod store;
 mod table;
+mod templates;
 mod tuning;
 mod walk;
 
 pub use admin::diagnosis::{Check, Diagnosis};
 pub use admin::scan::Scan;
 pub use admin::watch::{Change, Watch};
-pub use cache::{Cache, CacheBuilder};
+pub use cache::{Cache, CacheBuilder, will_evict, will_evict_tag};
 pub use call::context::transaction::in_transaction;
 pub use client::credentials::Credentials;
 pub use error::{Error, ErrorKind};
@@ -125,6 +126,7 @@ pub mod __private {
     pub use std::time::Duration;
 
     pub use cacheable_macros::key;
+    pub use inventory::submit;
 
     pub use crate::cache::ambient::{current, handle};
     pub use crate::call::codegen::convert::{
@@ -150,6 +152,7 @@ pub mod __private {
     pub use crate::origin::{Function, Origin, Question};
     pub use crate::policy::Codec;
     pub use crate::probe::Probe;
+    pub use crate::templates::{Role, Templates, User};
     pub use crate::{__bincode as bincode, __json as json};
 
     pub mod probes {

@@ -33,7 +33,7 @@ pub struct Policy {
     pub(crate) local: Duration,
     pub(crate) home: Home,
     pub(crate) is_lossy: bool,
-    pub(crate) is_tracked: bool,
+    pub(crate) tracking: Tracking,
     pub(crate) is_refresh: bool,
     pub(crate) max_loads: Option<NonZeroU32>,
     /// A static of the annotated function's own, if there is one.
@@ -157,6 +157,16 @@ pub(crate) enum Home {
     Process,
 }
 
+/// Whether a function's entries follow the cached calls that its body makes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Tracking {
+    Off,
+    /// Counts as `Required` once an entry of its template has had parts.
+    IfNested,
+    /// An entry that may not list all its parts is a miss.
+    Required,
+}
+
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Jitter {
     Share(f64),
@@ -193,7 +203,7 @@ impl Policy {
             local: Duration::ZERO,
             home: Home::Store,
             is_lossy: false,
-            is_tracked: false,
+            tracking: Tracking::IfNested,
             is_refresh: false,
             max_loads: None,
             function: None,
@@ -269,11 +279,15 @@ impl Policy {
         self
     }
 
-    /// Whether the entry lasts only while those that its load has read do. The default is `false`.
+    /// Whether the entry lasts only while those that its load has read do. It does by default.
     ///
-    /// A put runs no load, so what it stores is a miss for a reader that tracks.
+    /// With `true`, what a put has stored is a miss from the first call on, and not only once a load has been seen to read an entry.
     pub fn track(mut self, track: bool) -> Self {
-        self.is_tracked = track;
+        self.tracking = if track {
+            Tracking::Required
+        } else {
+            Tracking::Off
+        };
         self
     }
 
@@ -294,6 +308,11 @@ impl Policy {
             (Some(null_ttl), Expiry::After(_)) => null_ttl,
             (null_ttl, ttl) => null_ttl.unwrap_or(DEFAULT_NULL_TTL).min(ttl.life()),
         }
+    }
+
+    /// Whether its `ttl` says that the call is to pass the cache by. A deadline that has passed does not.
+    pub(crate) fn has_zero_ttl(&self) -> bool {
+        matches!(self.ttl, Expiry::After(Duration::ZERO))
     }
 
     /// Nobody is made to wait for a load that can store nothing.

@@ -45,6 +45,8 @@ pub(crate) enum Problem {
     Unencryptable,
     Untrackable,
     TooManyParts,
+    TooManyTags,
+    DroppedBeforeResult,
     ReaderInTransaction,
     WriterInTransaction,
 }
@@ -94,6 +96,8 @@ impl Reporter {
             | Problem::TwoTypes
             | Problem::Unreadable(_)
             | Problem::Untrackable
+            | Problem::TooManyTags
+            | Problem::DroppedBeforeResult
             | Problem::TooManyParts => {
                 tracing::warn!(%key, template, "{message}");
             }

@@ -48,7 +48,8 @@ pub struct Stats {
     pub evictions: u64,
     /// Those of the evictions that had to be queued for later delivery.
     pub queued_evictions: u64,
-    /// Evictions that found the queue full, so that the whole namespace is cleared in their place.
+    /// Evictions that found the queue full, so that the whole namespace is cleared in their place, and writers that
+    /// were dropped before they had the `result` that their key needs.
     pub lost_evictions: u64,
     /// Hits that were compared with the body's value, for [`verify`](crate::CacheBuilder::verify).
     pub verified: u64,

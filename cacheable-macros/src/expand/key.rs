@@ -53,34 +53,45 @@ fn generated(field: &Member) -> Member {
     field
 }
 
+/// How many keys an expression may give.
+#[derive(Clone, Copy)]
+pub(super) enum Count {
+    One,
+    Any,
+}
+
 impl Expansion<'_> {
-    /// An expression that gives the `Key` or, for an eviction, a `Vec` of them.
+    /// An expression that gives the `Key`.
     pub(super) fn key(&self, key: &Key) -> TokenStream {
-        let private = &self.private;
-        match key {
-            Key::Template(template) => self.render(template, |placeholder| self.write(placeholder)),
-            Key::Expr(expr) => {
-                let borrowed = code!(at expr => &(#expr));
-                match self.is_eviction() {
-                    false => code!(#private::to_key(#borrowed)),
-                    true if is_place(expr) => code!(#private::to_keys(#borrowed)),
-                    true => code!(#private::into_keys(#expr)),
-                }
-            }
-        }
+        self.key_with(key, Count::One, |placeholder| self.write(placeholder))
     }
 
-    fn render(
+    /// An expression that gives a `Vec` of them.
+    pub(super) fn keys(&self, key: &Key) -> TokenStream {
+        self.key_with(key, Count::Any, |placeholder| self.write(placeholder))
+    }
+
+    fn key_with(
         &self,
-        template: &Template,
+        key: &Key,
+        count: Count,
         fill: impl FnMut(&Placeholder) -> TokenStream,
     ) -> TokenStream {
         let private = &self.private;
-        let key = chain(&self.private, template, fill);
-        if self.is_eviction() {
-            code!(#private::into_keys(#key))
-        } else {
-            key
+        match (key, count) {
+            (Key::Template(template), Count::One) => chain(private, template, fill),
+            (Key::Template(template), Count::Any) => {
+                let key = chain(private, template, fill);
+                code!(#private::into_keys(#key))
+            }
+            (Key::Expr(expr), _) => {
+                let borrowed = code!(at expr => &(#expr));
+                match count {
+                    Count::One => code!(#private::to_key(#borrowed)),
+                    Count::Any if is_place(expr) => code!(#private::to_keys(#borrowed)),
+                    Count::Any => code!(#private::into_keys(#expr)),
+                }
+            }
         }
     }
 
@@ -105,10 +116,6 @@ impl Expansion<'_> {
         borrow(place, &self.resolve(&place.variable))
     }
 
-    fn is_eviction(&self) -> bool {
-        self.options.attribute == Attribute::Evict
-    }
-
     /// A closure from the returned value to what `key` gives. The body consumes the arguments, so a
     /// template renders its other placeholders now:
     ///
@@ -116,22 +123,27 @@ impl Expansion<'_> {
     /// let part0 = KeyWriter::new(…).display(&org);
     /// move |result| KeyWriter::new(…).literal(…).append(&part0).literal(…).display(&result.id).finish()
     /// ```
-    pub(super) fn key_from(&self, result: &Ident, key: &Key) -> TokenStream {
+    pub(super) fn key_from(&self, result: &Ident, key: &Key, count: Count) -> TokenStream {
         let private = &self.private;
         let mut early = Vec::new();
-        let late = match key {
-            Key::Expr(_) => self.key(key),
-            Key::Template(template) => self.render(template, |placeholder| {
-                let step = self.write(placeholder);
-                if same_name(&placeholder.place.variable, result) {
-                    return step;
-                }
-                let part = format_ident!("__part{}", early.len(), span = Span::mixed_site());
-                early.push(code!(let #part = #private::KeyWriter::new("") #step;));
-                code!(.append(&#part))
-            }),
-        };
+        let late = self.key_with(key, count, |placeholder| {
+            let step = self.write(placeholder);
+            if same_name(&placeholder.place.variable, result) {
+                return step;
+            }
+            let part = format_ident!("__part{}", early.len(), span = Span::mixed_site());
+            early.push(code!(let #part = #private::KeyWriter::new("") #step;));
+            code!(.append(&#part))
+        });
         code!({ #(#early)* move |#result| #late })
+    }
+
+    /// What a writer that is dropped before it has its result is counted under: the template, or else the function's name.
+    pub(super) fn label(&self, key: &Key) -> String {
+        match key {
+            Key::Template(template) => template.source.value(),
+            Key::Expr(_) => format!("<result of {}>", self.function.name()),
+        }
     }
 
     /// The token that declares `name`, moved to the template so that errors point there.

@@ -6,6 +6,7 @@
 //!
 //! async fn find(db: &Db, id: u64) -> Result<User, Error> {
 //!     let call = {
+//!         /* registers "user:<id>" as a reader's template */
 //!         let kind = /* how `Result<User, Error>` holds its value */;
 //!         let key = KeyWriter::new("user:<id>").literal("user:").display(&id).finish();
 //!         let policy = /* a `ttl` of 300 s, and this function as its origin; `db` must be a handle */;
@@ -37,6 +38,7 @@ mod left_out;
 mod origin;
 mod policy;
 mod read;
+mod register;
 mod transaction;
 mod write;
 
@@ -62,6 +64,7 @@ pub fn attribute(options: &Options, mut function: Function) -> TokenStream {
         function: &function,
         private: private(options.runtime.as_ref()),
     };
+    let register = expansion.register();
     let kind = expansion.kind();
     let call = match options.attribute {
         Attribute::Cacheable => expansion.cacheable(ids_mut),
@@ -70,6 +73,7 @@ pub fn attribute(options: &Options, mut function: Function) -> TokenStream {
     };
     function.with_body(code! {
         let __call = {
+            #register
             #kind
             #call
         };
@@ -78,7 +82,11 @@ pub fn attribute(options: &Options, mut function: Function) -> TokenStream {
 }
 
 pub fn key_call(call: &KeyCall) -> TokenStream {
-    key::render(&private(Some(&call.runtime)), &call.template)
+    let private = private(Some(&call.runtime));
+    let register = register::register_key(&private, &call.template);
+    let key = key::render(&private, &call.template);
+    // In an argument, so that the whole is a call wherever it stands, and no block.
+    code!(::core::convert::identity({ #register #key }))
 }
 
 fn private(runtime: Option<&Path>) -> TokenStream {

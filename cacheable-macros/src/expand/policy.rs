@@ -5,7 +5,9 @@ use quote::ToTokens;
 use syn::{Expr, Ident, Token};
 
 use super::expansion::Expansion;
+use super::key::Count;
 use crate::attribute::Attribute;
+use crate::key::Key;
 use crate::options::{Batch, Codec, Jitter, Local, NotFound, Time, Ttl};
 
 impl Expansion<'_> {
@@ -125,8 +127,35 @@ impl Expansion<'_> {
     }
 
     pub(super) fn tagged(&self, policy: TokenStream) -> TokenStream {
-        let tags = self.options.tags().map(|tag| self.key(tag));
+        let is_known = |tag: &&Key| self.options.result_in(tag, self.function).is_none();
+        let tags = self
+            .options
+            .tags()
+            .filter(is_known)
+            .map(|tag| self.key(tag));
         code!(#policy #(.tag(#tags))*)
+    }
+
+    /// A statement for each tag that comes from the value, or with `group_by` from each of its rows.
+    fn result_tags(&self) -> TokenStream {
+        let is_grouped = self
+            .options
+            .batch
+            .as_ref()
+            .is_some_and(|batch| batch.is_grouped);
+        let statement = |tag| {
+            let closure = self.key_from(
+                &self.options.result_in(tag, self.function)?,
+                tag,
+                Count::Any,
+            );
+            let step = step(
+                if is_grouped { "tags_of_each" } else { "tags" },
+                Some(closure),
+            );
+            Some(code!(let __rules = __rules #step;))
+        };
+        self.options.tags().filter_map(statement).collect()
     }
 
     /// `let rules = …;` for one entry.
@@ -162,10 +191,12 @@ impl Expansion<'_> {
                 options.on_unavailable.as_ref().map(moving),
             ),
         ];
+        let result_tags = self.result_tags();
         code! {
         let __layout = #layout;
         let __rules = { use #private::Rules; #new } #traits;
         #(#steps)*
+        #result_tags
         }
     }
 

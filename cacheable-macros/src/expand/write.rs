@@ -3,6 +3,7 @@
 use proc_macro2::TokenStream;
 
 use super::expansion::Expansion;
+use super::key::Count;
 use super::policy::step;
 use crate::key::Key;
 use crate::options::Role;
@@ -14,9 +15,11 @@ impl Expansion<'_> {
             options,
             function,
         } = self;
-        let key_from = options
-            .key()
-            .and_then(|key| Some(self.key_from(&options.result_in(key, function)?, key)));
+        let key_from = options.key().and_then(|key| {
+            let closure = self.key_from(&options.result_in(key, function)?, key, Count::One);
+            let label = self.label(key);
+            Some(code!((#label, #closure)))
+        });
         let rules = self.rules();
         let (target_and_rules, key_from) = match (&options.batch, key_from) {
             (Some(batch), _) => (self.batch_target_and_rules(batch), None),
@@ -84,9 +87,11 @@ impl Expansion<'_> {
             Role::Tag => ["tags", "tags_from"],
         };
         if let Some(result) = self.options.result_in(key, self.function) {
-            return step(from_result, Some(self.key_from(&result, key)));
+            let label = self.label(key);
+            let closure = self.key_from(&result, key, Count::Any);
+            return step(from_result, Some(code!(#label, #closure)));
         }
-        let rendered = self.key(key);
+        let rendered = self.keys(key);
         let Some(batch) = self
             .options
             .batch

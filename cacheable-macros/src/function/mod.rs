@@ -85,6 +85,10 @@ impl Function {
             .find(|argument| same_name(&argument.name, name))
     }
 
+    pub fn name(&self) -> &Ident {
+        &self.item.sig.ident
+    }
+
     pub fn generics(&self) -> &Generics {
         &self.item.sig.generics
     }

@@ -8,13 +8,13 @@ use crate::entry::{Envelope, Part, Unreadable};
 use crate::error::Error;
 use crate::inspection::{Dependency, EntryInfo, EntryState, Inspection, Payload};
 use crate::key::Key;
-use crate::store::{Life, Name, Stored};
+use crate::store::{Life, Name, Stored, is_stand_in};
 
 pub(crate) async fn inspect(engine: &Engine, key: &Key) -> Result<Inspection, Error> {
     let (stored, lock) = engine.store.inspect(key.text()).await?;
     let record = match stored {
-        Stored::Ours(record) => record,
-        Stored::Nothing => {
+        Stored::Ours(record) if !is_stand_in(&record.bytes) => record,
+        Stored::Ours(_) | Stored::Nothing => {
             return Ok(Inspection {
                 lock,
                 ..Inspection::default()

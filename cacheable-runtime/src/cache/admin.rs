@@ -8,8 +8,9 @@ use crate::admin::scan::Scan;
 use crate::admin::watch::Watch;
 use crate::error::Error;
 use crate::inspection::Inspection;
-use crate::key::IntoKey;
+use crate::key::{IntoKey, Key};
 use crate::stats::Stats;
+use crate::templates;
 use crate::tuning::Tuning;
 
 impl Cache {
@@ -56,7 +57,8 @@ impl Cache {
     /// Changes how the keys of one template are cached, in this cache and its clones, from now on. It
     /// replaces that template's last tuning.
     ///
-    /// `template` is written as in the attribute; [`Stats::templates`] lists those in use.
+    /// `template` is written as in the attribute; [`Stats::templates`] lists those in use. One that the program
+    /// does not have is logged as a warning, with the nearest that it has.
     ///
     /// ```
     /// # use cacheable_runtime::{Cache, Tuning};
@@ -71,9 +73,16 @@ impl Cache {
             .as_ref()
             .is_some_and(|engine| engine.tunings.set(template, tuning))
         {
-            // A misspelt one would otherwise change nothing, in silence.
-            let is_in_use = self.stats().template(template).is_some();
-            tracing::info!(?template, ?tuning, is_in_use, "tuned");
+            let nearest = templates::nearest_key(template);
+            if nearest == Some(template) || template == Key::PARSED {
+                tracing::info!(?template, ?tuning, "tuned");
+            } else {
+                tracing::warn!(
+                    ?template,
+                    nearest,
+                    "`tune` changes nothing, as no entry has this template; write it exactly as its attribute does"
+                );
+            }
         }
     }
 

@@ -7,6 +7,7 @@ use super::env;
 use super::handle::Cache;
 use crate::call::context::{self, Handle};
 use crate::error::{Error, ErrorKind};
+use crate::templates;
 
 static DEFAULT: OnceLock<Cache> = OnceLock::new();
 
@@ -22,13 +23,18 @@ impl Cache {
         }
     }
 
-    /// Makes this the default for the whole process.
+    /// Makes this the default for the whole process, after checking that the program's writers can reach its readers.
     ///
     /// # Errors
     ///
     /// [`ErrorKind::AlreadyInstalled`] if a cache is installed, or a cached call has already used
     /// the default.
+    ///
+    /// [`ErrorKind::Config`] if the quoted template of a writer can match none of a reader, a put's tag or a
+    /// [`key!`](crate::key!), in any crate of the program. It would leave old values in silence. A program with no
+    /// reader passes. Write a key that only another program reads as `key!("…")`.
     pub fn install(&self) -> Result<(), Error> {
+        templates::check_writers()?;
         let message = "this process already has a default cache; install one once, before the first cached call, or use `Cache::scope`";
         DEFAULT
             .set(self.clone())
@@ -66,6 +72,9 @@ pub fn handle(cache: &Cache) -> Handle {
 /// The embedded store lets a first try work with no set-up. In production it would give each process
 /// a cache that the others' evictions never reach.
 fn fallback() -> Cache {
+    if let Err(error) = templates::check_writers() {
+        tracing::error!(%error, "a write will leave an old value");
+    }
     let is_first_try = cfg!(debug_assertions) && !env::has_url();
     let builder = match is_first_try {
         true => Cache::builder().url("memory://"),

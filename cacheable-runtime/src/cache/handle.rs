@@ -26,7 +26,7 @@ use crate::key::{IntoKey, Key};
 use crate::policy::Policy;
 
 /// With an `async fn`, a key of the wrong type would get the same error three times.
-type Evicting<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
+pub(super) type Evicting<'a> = Pin<Box<dyn Future<Output = ()> + Send + 'a>>;
 
 /// A cheap, cloneable handle to a store.
 ///
@@ -159,7 +159,8 @@ impl Cache {
         key: impl IntoKey,
         version: u32,
     ) -> Result<Option<T>, Error> {
-        read::get(self.target(key, Policy::ttl(Duration::ZERO).version(version))).await
+        let policy = Policy::ttl(Duration::ZERO).version(version).track(false);
+        read::get(self.target(key, policy)).await
     }
 
     /// Stores `value`, and voids any load of `key` that is under way. If it cannot store, it evicts.

@@ -1,4 +1,4 @@
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 use super::context::Handle;
 use crate::engine::Query;
@@ -52,6 +52,15 @@ impl Deref for Queries {
     fn deref(&self) -> &[Query] {
         match self {
             Self::One(query) => std::slice::from_ref(query),
+            Self::Many(queries) => queries,
+        }
+    }
+}
+
+impl DerefMut for Queries {
+    fn deref_mut(&mut self) -> &mut [Query] {
+        match self {
+            Self::One(query) => std::slice::from_mut(query),
             Self::Many(queries) => queries,
         }
     }

@@ -40,10 +40,11 @@ pub(crate) use self::lease::value::{CommitStatus, Draft, Reach};
 use self::limits::acquire_queue::AcquireQueue;
 use self::limits::permits::Permits;
 pub(crate) use self::limits::permits::{Covered, LoadPermit};
+use self::lookup::nesting::Nesting;
 use self::lookup::sizes::Sizes;
 pub(crate) use self::lookup::verdict::{Found, Miss, Verdict, Verdicts};
 pub(crate) use self::miss::{KeyRecord, Need, Pause, Resolver};
-pub(crate) use self::query::Query;
+pub(crate) use self::query::{Query, Terms};
 use self::upkeep::evictions::Evictions;
 pub(crate) use self::upkeep::evictions::{EvictionTarget, PendingEvictions};
 use self::upkeep::marks::Marks;
@@ -96,6 +97,7 @@ pub(crate) struct Engine {
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) acquire_queue: Arc<AcquireQueue>,
     pub(crate) sizes: Sizes,
+    pub(crate) nesting: Nesting,
     pub(crate) suspects: Suspects,
     /// Set by the first reader that keeps local copies, which need every eviction from then on.
     interest_of_copies: OnceLock<Interest>,
@@ -133,6 +135,7 @@ impl Engine {
             renewals: Renewals::new(store.clone(), limits.lease),
             acquire_queue: Arc::default(),
             sizes: Sizes::default(),
+            nesting: Nesting::default(),
             suspects: Suspects::default(),
             interest_of_copies: OnceLock::new(),
             listen: Once::new(),
@@ -172,8 +175,14 @@ impl Engine {
     /// Why an entry has ended although the store still has it, if it has.
     #[inline]
     pub(crate) fn end_of(&self, entry: &Envelope) -> Option<&'static str> {
+        self.end_for(entry, u64::MAX)
+    }
+
+    /// The same for a caller that need heed no clear after this one.
+    #[inline]
+    fn end_for(&self, entry: &Envelope, last_clear: u64) -> Option<&'static str> {
         let birth = entry.birth();
-        if birth.clear < self.notifications.last_clear.number() {
+        if birth.clear < self.notifications.last_clear.number().min(last_clear) {
             Some("the entry is from before a clear")
         } else if birth.precedes(self.store.lineage().last_restart())
             && !self.limits.keep_across_restarts

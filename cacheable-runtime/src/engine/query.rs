@@ -2,7 +2,7 @@ use super::copies::LocalCopy;
 use crate::entry::{Entry, Envelope};
 use crate::key::Key;
 use crate::origin::{Fact, Subject};
-use crate::policy::Policy;
+use crate::policy::{Policy, Tracking};
 use crate::report::Reporter;
 use crate::store::{Life, Name};
 use crate::table::HashSet;
@@ -17,9 +17,21 @@ pub(crate) struct Query {
 /// How an entry, or a local copy of one, was stored.
 pub(crate) trait Terms {
     fn version(&self) -> u32;
-    fn is_tracked(&self) -> bool;
+    fn lists_all_parts(&self) -> bool;
     fn tags(&self) -> impl Iterator<Item = &str>;
     fn facts(&self) -> impl Iterator<Item = Fact>;
+
+    /// Evicting a tag would not reach an entry that lacks it.
+    #[inline]
+    fn has_tags(&self, wanted: &[Key]) -> bool {
+        let wanted = || wanted.iter().map(|tag| tag.text().as_str());
+        // They are nearly always in the same order, which needs no set.
+        let mut rest = self.tags();
+        wanted().all(|wanted| rest.any(|tag| tag == wanted)) || {
+            let all = HashSet::from_iter(self.tags());
+            wanted().all(|wanted| all.contains(wanted))
+        }
+    }
 }
 
 /// Why an entry does not suit a reader.
@@ -38,18 +50,12 @@ impl Query {
         if let Some(subject) = self.policy.origin.conflict(stored.facts()) {
             return Err(Unsuitable::Origin(subject));
         }
-        if self.policy.is_tracked && !stored.is_tracked() {
-            return Err(Unsuitable::Other("the entry was stored without `track`"));
+        if self.policy.tracking == Tracking::Required && !stored.lists_all_parts() {
+            return Err(Unsuitable::Other(
+                "the entry does not list its parts, as after a put",
+            ));
         }
-        // Evicting a tag would not reach an entry that lacks it.
-        let wanted = || self.policy.tags.iter().map(|tag| tag.text().as_str());
-        // They are nearly always in the same order, which needs no set.
-        let mut rest = stored.tags();
-        let has_tags = wanted().all(|wanted| rest.any(|tag| tag == wanted)) || {
-            let all = HashSet::from_iter(stored.tags());
-            wanted().all(|wanted| all.contains(wanted))
-        };
-        match has_tags {
+        match stored.has_tags(&self.policy.tags) {
             true => Ok(()),
             false => Err(Unsuitable::Other(
                 "the entry lacks one of this reader's tags",
@@ -105,8 +111,8 @@ impl Terms for Entry {
     }
 
     #[inline]
-    fn is_tracked(&self) -> bool {
-        Envelope::is_tracked(self)
+    fn lists_all_parts(&self) -> bool {
+        Envelope::lists_all_parts(self)
     }
 
     #[inline]
@@ -127,8 +133,8 @@ impl Terms for LocalCopy {
     }
 
     #[inline]
-    fn is_tracked(&self) -> bool {
-        self.is_tracked
+    fn lists_all_parts(&self) -> bool {
+        self.lists_all_parts
     }
 
     #[inline]

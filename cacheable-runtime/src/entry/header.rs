@@ -39,6 +39,7 @@ const FORMAT_WITH_ORIGIN: u8 = stale_window::FORMAT;
 const TRACKED: u8 = 1;
 pub(super) const COMPRESSED: u8 = 2;
 pub(super) const ENCRYPTED: u8 = 4;
+const MAY_LACK_PARTS: u8 = 8;
 
 /// Random bytes make each tracked entry a new one. Otherwise a waiter that has rejected an entry,
 /// because a part was gone, would also reject the same value once it is loaded again.
@@ -62,6 +63,7 @@ pub(crate) struct Header<'a> {
     /// Each with the version that it had before the value was loaded.
     pub(crate) tags: &'a [(&'a str, &'a str)],
     pub(crate) parts: Option<&'a Parts>,
+    pub(crate) lists_all_parts: bool,
     pub(crate) namespace: Namespace,
     pub(crate) facts: &'a [Fact],
     pub(crate) birth: Birth,
@@ -141,6 +143,11 @@ impl Envelope {
             section::put(&mut tag_bytes, version.as_bytes());
         }
         flags |= header.parts.map_or(0, |_| TRACKED);
+        flags |= if header.lists_all_parts {
+            0
+        } else {
+            MAY_LACK_PARTS
+        };
         let fixed_len = IDENTITY_LEN + 1 + 1 + 4 + 8 + 4 + 1 + 8 + Birth::LEN;
         let mut bytes = Vec::with_capacity(fixed_len + tag_bytes.len() + body_len);
         bytes.put_slice(MAGIC);
@@ -183,7 +190,7 @@ impl Envelope {
             }
             _ => return Err(Unreadable::UnknownFormat),
         };
-        if envelope.flags & !(TRACKED | COMPRESSED | ENCRYPTED) != 0 {
+        if envelope.flags & !(TRACKED | COMPRESSED | ENCRYPTED | MAY_LACK_PARTS) != 0 {
             return Err(Unreadable::UnknownFormat);
         }
         Ok(envelope)
@@ -317,6 +324,15 @@ impl Envelope {
     #[inline]
     pub(crate) fn is_tracked(&self) -> bool {
         !self.parts.is_empty()
+    }
+
+    /// Whether it is from a reader's body whose cached calls were followed, if it made any.
+    #[inline]
+    pub(crate) fn lists_all_parts(&self) -> bool {
+        match self.has_origin() {
+            true => self.flags & MAY_LACK_PARTS == 0,
+            false => self.is_tracked(),
+        }
     }
 
     /// The entries that its body read, their tags, and the parts of those entries.

@@ -15,11 +15,22 @@ pub struct Key {
 }
 
 impl Key {
+    /// What stands for the template of a key that has none.
+    pub(crate) const PARSED: &str = "<parsed>";
+
     /// For text that has no template, because it comes from a person or from the store.
     pub(crate) fn parsed(text: SmolStr) -> Self {
         Self {
             text,
-            template: "<parsed>",
+            template: Self::PARSED,
+        }
+    }
+
+    /// To count and log under a template whose placeholders have no values.
+    pub(crate) fn unrendered(template: &'static str) -> Self {
+        Self {
+            text: SmolStr::default(),
+            template,
         }
     }
 

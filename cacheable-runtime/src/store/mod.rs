@@ -8,6 +8,7 @@ mod operations;
 mod owner;
 mod redis;
 pub(crate) mod stale_window;
+mod witness;
 
 pub(crate) use self::listener::{Listener, Notification};
 pub(crate) use self::mark::{Mark, Seized, life_under_mark};
@@ -16,3 +17,4 @@ pub(crate) use self::name::Name;
 pub(crate) use self::operations::*;
 pub(crate) use self::owner::{Owner, Writer};
 pub(crate) use self::redis::RedisStore;
+pub(crate) use self::witness::{TRACE, WantedWitness, Witness, is_stand_in};

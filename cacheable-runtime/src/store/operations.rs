@@ -12,6 +12,7 @@ use super::listener::Listener;
 use super::mark::{Mark, Seized};
 use super::name::Name;
 use super::owner::{Owner, Writer};
+use super::witness::{WantedWitness, Witness};
 pub(crate) use crate::client::lineage::{Lineage, Restart};
 pub(crate) use crate::client::lookup::{CHUNK, Life, Record};
 use crate::error::Error;
@@ -73,6 +74,13 @@ pub(crate) trait Store: Send + Sync {
     /// Reads or creates tag versions, which then live at least a lease unless they are marked. `None` is a foreign key.
     fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], by: Owner) -> Pending<'a, Option<Token>>;
 
+    /// Reads or creates a witness for each name. `None` is a foreign key.
+    fn witnesses<'a>(
+        &'a self,
+        wanted: &'a [WantedWitness],
+        by: Owner,
+    ) -> Pending<'a, Option<Witness>>;
+
     /// Lengthens the life of locks and tag versions. Returns that life, or less for a version that is marked.
     /// `None` means that the token is gone.
     fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, Option<Duration>>;
@@ -90,7 +98,7 @@ pub(crate) trait Store: Send + Sync {
     /// How long each name stays marked, if it is.
     fn marked_for<'a>(&'a self, names: &'a [Name]) -> Pending<'a, Option<Duration>>;
 
-    /// Deletes entries with their locks, and tag versions. Each writer's mark then lasts as long as is given
+    /// Deletes entries with their locks, and tag versions, which leave a trace. Each writer's mark then lasts as long as is given
     /// here, which may be no time. `false` is a foreign key.
     fn evict<'a>(&'a self, marks: &'a [Mark]) -> Pending<'a, bool>;
 
@@ -159,6 +167,11 @@ impl ExpectedSize {
 impl Record {
     pub(crate) fn is_version(&self, version: &str) -> bool {
         self.bytes.strip_prefix(MAGIC) == Some(version.as_bytes())
+    }
+
+    /// If it is a tag's.
+    pub(crate) fn version(&self) -> Option<&str> {
+        str::from_utf8(self.bytes.strip_prefix(MAGIC)?).ok()
     }
 }
 

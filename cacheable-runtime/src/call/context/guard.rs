@@ -19,8 +19,10 @@ use crate::store::{Owner, Writer};
 ///
 /// So its key stays marked as long as a killed writer's does, and what the reader stores is brief.
 pub(crate) struct WriteGuard {
-    engine: Arc<Engine>,
+    pub(super) engine: Arc<Engine>,
     pub(crate) targets: Vec<EvictionTarget>,
+    /// What the body has named with `will_evict`, each with marks of its own.
+    pub(crate) declared: Vec<Self>,
     marks: RunningMarks,
     /// How long after the commit a read may still find the old row, as far as the user has said.
     pub(crate) again_after: Duration,
@@ -41,6 +43,7 @@ impl WriteGuard {
         Self {
             engine: engine.clone(),
             targets,
+            declared: Vec::new(),
             marks: RunningMarks::new(&engine.marks, writer),
             again_after: Duration::ZERO,
             has_transaction: false,
@@ -82,7 +85,12 @@ impl WriteGuard {
             transaction.add(self);
             return None;
         }
-        if let Some(target) = self.targets.first().filter(|_| self.has_transaction) {
+        let first = self
+            .declared
+            .iter()
+            .chain([&self])
+            .find_map(|write| write.targets.first());
+        if let Some(target) = first.filter(|_| self.has_transaction) {
             let message = "a writer is given a transaction outside `in_transaction`, so the old value can be served for one \
                            `lease` after the commit; put `in_transaction` around the writer and the commit";
             self.engine
@@ -93,10 +101,20 @@ impl WriteGuard {
         Some(self.into_evictions())
     }
 
-    /// Nothing was written.
-    pub(crate) fn dismiss(mut self) {
+    /// Its own targets were not written.
+    pub(crate) fn dismiss(&mut self) {
         self.targets.clear();
         self.marks.withdraw();
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.targets.is_empty() && self.declared.is_empty()
+    }
+
+    /// For a write that is yet to come, and whose end nobody will tell.
+    pub(super) async fn abandon(mut self) {
+        self.may_commit_later = true;
+        self.into_evictions().deliver().await;
     }
 
     pub(super) fn into_evictions(mut self) -> PendingEvictions {
@@ -116,17 +134,22 @@ impl WriteGuard {
             false => again_after.max(limits.lease),
         };
         self.marks.stop();
-        evictions.prepare(
+        let mut pending = evictions.prepare(
             std::mem::take(&mut self.targets),
             self.marks.writer,
             marked_for,
-        )
+        );
+        for mut declared in self.declared.drain(..) {
+            declared.may_commit_later = self.may_commit_later;
+            pending.try_append(&mut declared.into_evictions());
+        }
+        pending
     }
 }
 
 impl Drop for WriteGuard {
     fn drop(&mut self) {
-        if self.targets.is_empty() {
+        if self.is_empty() {
             return;
         }
         self.may_commit_later = true;

@@ -1,12 +1,14 @@
 //! What a call inherits from the code around it: the default cache, and the bodies that it is in.
 //!
-//! `tracker` collects the parts of such a body. A writer's body has a `guard` for its evictions, which a `transaction`
-//! holds back, and `written` tells the calls inside it what they must not read.
+//! `tracker` collects the parts of such a body, which is then `tracked`. A writer's body has a `guard` for its evictions, which a `transaction`
+//! holds back, and `written` tells the calls inside it what they must not read. The body may have `declared` more.
 
+pub(crate) mod declared;
 pub(crate) mod guard;
+pub(super) mod tracked;
 pub(super) mod tracker;
 pub(crate) mod transaction;
-pub(super) mod written;
+pub(crate) mod written;
 
 use std::borrow::Cow;
 use std::pin::Pin;
@@ -68,11 +70,15 @@ impl Frame {
         }
     }
 
-    /// A put's body has no entry that a reader around it could follow, so its calls count as that reader's.
-    pub(crate) fn of_put(engine: &Arc<Engine>, keys: PerKey<Key>) -> Self {
+    /// A put's body has no entry that a reader around it could follow, so its calls count as that reader's too.
+    pub(super) fn of_put(engine: &Arc<Engine>, keys: PerKey<Key>) -> (Self, Arc<Tracker>) {
         let mut frame = Self::new(engine, keys);
-        frame.tracker = frame.outer.as_ref().and_then(|outer| outer.tracker.clone());
-        frame
+        let tracker = Tracker::new(
+            engine,
+            frame.outer.as_ref().and_then(|outer| outer.tracker.clone()),
+        );
+        frame.tracker = Some(tracker.clone());
+        (frame, tracker)
     }
 
     pub(crate) fn run<F: Future>(self, body: F) -> impl Future<Output = F::Output> {
@@ -83,14 +89,17 @@ impl Frame {
         LOADING.sync_scope(Some(self.clone()), poll);
     }
 
-    pub(crate) fn is_loading(&self, engine: &Arc<Engine>, key: &Key) -> bool {
-        let has_key = |frame: &Self| {
-            frame
+    /// Whether its own body is for `key`.
+    pub(super) fn is_for(&self, engine: &Arc<Engine>, key: &Key) -> bool {
+        Arc::ptr_eq(&self.engine, engine)
+            && self
                 .keys
                 .binary_search_by_key(&key.text(), Key::text)
                 .is_ok()
-        };
-        self.outwards(engine).any(has_key)
+    }
+
+    pub(crate) fn is_loading(&self, engine: &Arc<Engine>, key: &Key) -> bool {
+        self.outwards(engine).any(|frame| frame.is_for(engine, key))
     }
 
     pub(super) fn is_verifying(&self, engine: &Arc<Engine>, key: &Key) -> bool {

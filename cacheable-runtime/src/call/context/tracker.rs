@@ -1,192 +1,191 @@
-//! Collects the parts of a value with `track`: the entries that the cached calls in its body have read.
+//! Collects the parts of a value: the entries that the cached calls in its body have read.
 //!
 //! A call announces its keys when it starts, and settles each once it has its entry. So a call that
-//! fails, is dropped or passes the cache by needs no code of its own: its key stays unsettled.
+//! fails, is dropped or is refused needs no code of its own: its key stays unsettled. A call that
+//! passes the cache by on purpose announces nothing, and so counts as a query of the body's own.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
-use crate::engine::{Draft, Engine, Found, KeyRecord, Query, Reach};
-use crate::entry::{Entry, Part, Parts};
+use super::tracked::{MOST_PARTS, Tracked};
+use crate::engine::{Engine, Found, KeyRecord, Query, Reach};
+use crate::entry::{Part, Parts};
+use crate::error::ErrorKind;
 use crate::key::Key;
 use crate::policy::Home;
-use crate::report::Problem;
 use crate::runtime::entry_clock::{self, Instant};
-use crate::table::{HashMap, HashSet};
+use crate::store::{Name, Owner, Record, WantedWitness, Writer};
+use crate::table::HashMap;
 
-/// Entries and tags together. So many are still checked in one round trip.
-const MOST_PARTS: usize = 16_000;
+/// For a part whose `ttl` is longer, or is known only from its value.
+const LONGEST_STAND_IN: Duration = Duration::from_secs(24 * 60 * 60);
 
-/// Each entry of a batch lists all the parts of its body.
-const MOST_PARTS_IN_A_BATCH: usize = 1_200_000;
+const NO_WITNESS: Record = Record {
+    bytes: Bytes::new(),
+    life: Some(Duration::MAX),
+};
 
 pub(crate) struct Tracker {
     engine: Arc<Engine>,
-    state: Mutex<TrackerState>,
+    /// For a body that leaves no entry to follow, as a put's does not: the tracker of the body around it, which is told everything too.
+    outer: Option<Arc<Tracker>>,
+    calls: Mutex<Calls>,
 }
 
+/// What the cached calls of one body have come to so far.
 #[derive(Default)]
-struct TrackerState {
-    parts: Parts,
-    fresh_until: Option<Instant>,
-    /// How many calls of each key have no entry so far. `None` is for those with a false `condition`.
-    unsettled: HashMap<Option<Key>, usize>,
-    /// A part that no other process could check.
-    kept_here: Option<Key>,
-    has_outage: bool,
+pub(super) struct Calls {
+    pub(super) parts: Parts,
+    pub(super) fresh_until: Option<Instant>,
+    /// How many calls of each key have no entry.
+    pub(super) unsettled: HashMap<Key, usize>,
+    pub(super) has_outage: bool,
     /// Whether a part was read inside its own writer, or in a transaction.
-    has_uncommitted_part: bool,
-}
-
-/// What a body was built from, once it has ended.
-pub(crate) struct Tracked {
-    parts: Arc<Parts>,
-    /// What is left of the freshness of its oldest part.
-    fresh: Duration,
-    reach: Reach,
-    obstacle: Option<(Problem, String)>,
-    /// Then not even its waiters may have it.
-    pub(crate) has_uncommitted_part: bool,
+    pub(super) has_uncommitted_part: bool,
 }
 
 impl Tracker {
-    pub(crate) fn new(engine: &Arc<Engine>) -> Arc<Self> {
+    pub(crate) fn new(engine: &Arc<Engine>, outer: Option<Arc<Self>>) -> Arc<Self> {
         Arc::new(Self {
             engine: engine.clone(),
-            state: Mutex::default(),
+            outer,
+            calls: Mutex::default(),
         })
     }
 
-    /// Another cache's entries are not where a reader of this one looks.
-    pub(crate) fn can_follow(&self, engine: &Arc<Engine>) -> bool {
-        Arc::ptr_eq(&self.engine, engine)
-    }
-
-    pub(crate) fn announce(&self, key: Option<&Key>) {
-        *self.state.lock().unsettled.entry(key.cloned()).or_default() += 1;
+    pub(crate) fn announce(&self, Query { key, policy }: &Query) {
+        if !policy.has_zero_ttl() {
+            self.tell_all(|calls| *calls.unsettled.entry(key.clone()).or_default() += 1);
+        }
     }
 
     pub(crate) fn note_uncommitted_part(&self) {
-        self.state.lock().has_uncommitted_part = true;
+        self.tell_all(|calls| calls.has_uncommitted_part = true);
     }
 
     /// An entry without `fresh_until` is not stored, as when it was voided. What is built from it is then a miss at once, but it
     /// is still committed, so that the waiters of other processes are handed it.
-    pub(crate) fn settle(&self, Query { key, policy }: &Query, found: &Found) {
-        let state = &mut *self.state.lock();
-        if state.parts.len() <= MOST_PARTS {
-            state.parts.extend(found.entry.as_parts(key.text()));
-        }
-        state.has_outage |= found.is_in_outage;
+    pub(crate) fn settle(
+        &self,
+        engine: &Arc<Engine>,
+        Query { key, policy }: &Query,
+        found: &Found,
+    ) {
+        // The store has witnesses in place of a value that stays here, and of its policy's tags.
+        let witnessed = match policy.home {
+            Home::Store => 0,
+            Home::Process => 1 + policy.tags.len(),
+        };
         let fresh_until = found.fresh_until.unwrap_or_else(entry_clock::now);
-        state.fresh_until = Some(
-            state
-                .fresh_until
-                .map_or(fresh_until, |other| other.min(fresh_until)),
-        );
-        let key = Some(key.clone());
-        if policy.home == Home::Process {
-            state.kept_here.clone_from(&key);
-        }
-        match state.unsettled.get_mut(&key) {
-            Some(calls @ 2..) => *calls -= 1,
-            _ => _ = state.unsettled.remove(&key),
-        }
+        self.tell(engine, |calls| {
+            calls.add(
+                found.entry.as_parts(key.text()).skip(witnessed),
+                fresh_until,
+            );
+            calls.has_outage |= found.is_in_outage;
+            match calls.unsettled.get_mut(key) {
+                _ if policy.has_zero_ttl() => {}
+                Some(count @ 2..) => *count -= 1,
+                _ => _ = calls.unsettled.remove(key),
+            }
+        });
     }
 
     /// For a key that the call has loaded. A value that only its waiters may have leaves its key unsettled.
-    pub(crate) fn settle_load(&self, query: &Query, record: &KeyRecord) {
-        if let Some(loaded) = record
+    pub(crate) fn settle_load(&self, engine: &Arc<Engine>, query: &Query, record: &KeyRecord) {
+        let Some(loaded) = record
             .loaded()
             .filter(|loaded| loaded.reach > Reach::Waiters)
-        {
-            self.settle(query, &loaded.found(record.is_in_outage));
-        }
-    }
-
-    /// For a body that has loaded so many entries by the policy of `query`.
-    pub(crate) fn finish(&self, query: &Query, entries: usize) -> Tracked {
-        let state = std::mem::take(&mut *self.state.lock());
-        let obstacle = state.obstacle(query, entries);
-        let is_storable = obstacle.is_none();
-        Tracked {
-            fresh: state
-                .fresh_until
-                .map_or(Duration::MAX, |until| until - entry_clock::now()),
-            reach: match is_storable {
-                false => Reach::Waiters,
-                true if state.has_outage => Reach::Process,
-                true => Reach::Store,
-            },
-            parts: Arc::new(if is_storable {
-                state.parts
-            } else {
-                Parts::default()
-            }),
-            obstacle,
-            has_uncommitted_part: state.has_uncommitted_part,
-        }
-    }
-}
-
-impl TrackerState {
-    fn obstacle(&self, query: &Query, entries: usize) -> Option<(Problem, String)> {
-        if self.parts.len() > MOST_PARTS {
-            let cause = format!(
-                "it has more than {MOST_PARTS} parts, counting their tags; split it up, or give it a tag in place of `track`"
-            );
-            return Some((Problem::TooManyParts, cause));
-        }
-        if self.parts.len() * entries > MOST_PARTS_IN_A_BATCH {
-            let cause = format!(
-                "each id of a batch lists all of the batch's parts, which makes more than {MOST_PARTS_IN_A_BATCH}; ask for fewer ids at a time"
-            );
-            return Some((Problem::TooManyParts, cause));
-        }
-        let cause = match (self.unsettled.keys().next(), &self.kept_here) {
-            (Some(Some(part)), _) => format!(
-                "its body's call for `{part}` left no entry to check, as after an `Err`, `unless`, a zero `ttl` or a \
-                 timeout, on another cache, or while `tune` has it off; let that call be cached, or give this value a tag in place of `track`"
-            ),
-            (Some(None), _) => "a call in its body has a false `condition`, and so left no entry to check; let that call be \
-                                cached, or give this value a tag in place of `track`"
-                .to_owned(),
-            (None, Some(part)) if query.policy.home == Home::Store => format!(
-                "its part `{part}` stays in this process, where no other could check it; make this value `local = \"only\"` too"
-            ),
-            (None, _) => return None,
+        else {
+            return;
         };
-        Some((Problem::Untrackable, cause))
+        let mut found = loaded.found(record.is_in_outage);
+        // Its witnesses vouch for it, also if no copy was kept.
+        if record.home == Home::Process {
+            found.fresh_until = Some(loaded.fresh_until);
+        }
+        self.settle(engine, query, &found);
+    }
+
+    /// For parts with `local = "only"`, before they are looked for: finds something in the store that any process can check.
+    pub(crate) async fn add_witnesses(&self, engine: &Arc<Engine>, queries: &[&Query]) {
+        let mut asked_for = Vec::new();
+        let mut wanted = Vec::new();
+        for &query in queries.iter().filter(|query| !query.policy.has_zero_ttl()) {
+            let life = query.policy.ttl.life().min(LONGEST_STAND_IN);
+            let names = query.tag_names().chain([query.entry_name()]);
+            wanted.extend(names.map(|name| WantedWitness { name, life }));
+            asked_for.resize(wanted.len(), query);
+        }
+        let asked = entry_clock::now();
+        let replies = engine
+            .store
+            .witnesses(&wanted, Owner::new(Writer::Load))
+            .await;
+        for ((query, WantedWitness { name, life }), reply) in
+            asked_for.into_iter().zip(&wanted).zip(replies)
+        {
+            // Without a witness the part is listed all the same, so that this process's own writes void what it keeps.
+            let head = match reply {
+                Ok(Some(witness)) => witness.head,
+                Err(error) if error.kind() == ErrorKind::Unavailable => {
+                    self.tell(engine, |calls| calls.has_outage = true);
+                    NO_WITNESS
+                }
+                Ok(None) | Err(_) => {
+                    self.announce(query);
+                    NO_WITNESS
+                }
+            };
+            let part = match name {
+                Name::Entry(key) => Part::Entry {
+                    key,
+                    identity: &head.bytes,
+                },
+                Name::Tag(tag) => Part::Tag {
+                    tag,
+                    version: head.version().unwrap_or_default(),
+                },
+            };
+            let ends = asked + head.life.unwrap_or_default().min(*life);
+            self.tell(engine, |calls| calls.add([part], ends));
+        }
+    }
+
+    /// For a body that has ended, and has given so many entries.
+    pub(crate) fn finish(&self, entries: usize) -> Tracked {
+        Tracked::new(std::mem::take(&mut *self.calls.lock()), entries)
+    }
+
+    fn tell_all(&self, note: impl Fn(&mut Calls)) {
+        self.outwards()
+            .for_each(|tracker| note(&mut tracker.calls.lock()));
+    }
+
+    /// Another cache's entries are not where a reader of this one looks, so there the call stays unsettled.
+    fn tell(&self, engine: &Arc<Engine>, note: impl Fn(&mut Calls)) {
+        let of_engine = self
+            .outwards()
+            .filter(|tracker| Arc::ptr_eq(&tracker.engine, engine));
+        of_engine.for_each(|tracker| note(&mut tracker.calls.lock()));
+    }
+
+    fn outwards(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |tracker| tracker.outer.as_deref())
     }
 }
 
-impl Tracked {
-    pub(crate) fn limit(&self, engine: &Engine, key: &Key, draft: &mut Draft) {
-        draft.parts = Some(self.parts.clone());
-        draft.reach = draft.reach.min(self.reach);
-        draft.fresh = draft.fresh.min(self.fresh);
-        // Such an entry is never fresh. But its being there tells waiters that the next load is newer than they are.
-        if draft.fresh.is_zero() && draft.stale.is_zero() {
-            draft.stale = engine.limits.lease;
+impl Calls {
+    fn add<'p>(&mut self, parts: impl IntoIterator<Item = Part<'p>>, fresh_until: Instant) {
+        if self.parts.len() <= MOST_PARTS {
+            self.parts.extend(parts);
         }
-        if let Some((problem, cause)) = &self.obstacle {
-            engine.report.problem(
-                key,
-                *problem,
-                format_args!("a value with `track` is returned but not cached: {cause}"),
-            );
-        }
-    }
-
-    /// Whether the body has read what `entry` was built from, as far as they have the same parts.
-    pub(crate) fn agrees_with(&self, entry: &Entry) -> bool {
-        let now = HashSet::from_iter(self.parts.iter());
-        let names = HashSet::from_iter(now.iter().copied().map(Part::name));
-        self.obstacle.is_none()
-            && entry
-                .parts()
-                .all(|part| now.contains(&part) || !names.contains(&part.name()))
+        self.fresh_until = Some(
+            self.fresh_until
+                .map_or(fresh_until, |other| other.min(fresh_until)),
+        );
     }
 }

@@ -6,7 +6,8 @@ use std::task::Context;
 
 use super::slots::{Call, Slot, Slots};
 use crate::call::context::guard::WriteGuard;
-use crate::call::context::tracker::{Tracked, Tracker};
+use crate::call::context::tracked::Tracked;
+use crate::call::context::tracker::Tracker;
 use crate::call::context::{self, Frame};
 use crate::call::typed::draft::Unstored;
 use crate::call::typed::layout::Flaw;
@@ -16,7 +17,7 @@ use crate::engine::{CommitStatus, Draft, Engine, KeyRecord, Lease, Need, Query, 
 use crate::entry::{Comparison, Entry};
 use crate::key::Key;
 use crate::list::PerKey;
-use crate::policy::Home;
+use crate::policy::{Home, Tracking};
 use crate::report::Problem;
 use crate::stats::Event;
 
@@ -100,7 +101,12 @@ impl Load {
             own.map(|at| call.queries[at].key.clone()).collect(),
         );
         frame.permit = self.lease.permit();
-        frame.tracker = policy.is_tracked.then(|| Tracker::new(&call.engine));
+        // With a zero `ttl` it leaves no entry to follow, so its calls count as those of the body around it.
+        let outer = call.tracker.clone().filter(|_| policy.has_zero_ttl());
+        frame.tracker = match policy.tracking {
+            Tracking::Off => outer,
+            Tracking::IfNested | Tracking::Required => Some(Tracker::new(&call.engine, outer)),
+        };
         frame.verifies = (!self.samples.is_empty()).then(|| key.template());
         self.frame = Some(Arc::new(frame));
     }
@@ -116,8 +122,14 @@ impl Load {
     /// Once the body's answers are in `values`: verifies the hits, and drafts the rest.
     pub(super) fn end_body(&mut self, call: &Call, slots: &Slots, values: &mut dyn Values) {
         let tracker = self.frame.take().and_then(|frame| frame.tracker.clone());
-        let tracked =
-            tracker.map(|tracker| tracker.finish(&call.queries[0], self.lease.records.len()));
+        let tracked = tracker
+            .filter(|_| call.queries[0].policy.tracking != Tracking::Off)
+            .map(|tracker| tracker.finish(self.lease.records.len()));
+        if let Some(outer) = &call.tracker
+            && tracked.as_ref().is_some_and(Tracked::has_uncommitted_part)
+        {
+            outer.note_uncommitted_part();
+        }
         for (at, sample) in std::mem::take(&mut self.samples) {
             verify(call, at, &sample, tracked.as_ref(), values);
         }
@@ -150,7 +162,7 @@ impl Load {
             let at = record.position;
             let query = &call.queries[at];
             if let Some(tracker) = &call.tracker {
-                tracker.settle_load(query, record);
+                tracker.settle_load(&call.engine, query, record);
             }
             if let Some((loaded, stamp)) = record.loaded().zip(self.lease.stamp())
                 && matches!(loaded.status, CommitStatus::Stored)
@@ -206,18 +218,10 @@ fn draft(
     if record.need == Need::Replacement && record.home == Home::Process {
         return None;
     }
-    let mut draft = draft.ok()?;
-    if let Some(tracked) = tracked {
-        if tracked.has_uncommitted_part {
-            tracing::debug!(key = %query.key, "not stored: a part was read inside its writer, or in a transaction");
-            call.tracker
-                .iter()
-                .for_each(|outer| outer.note_uncommitted_part());
-            return None;
-        }
-        tracked.limit(&call.engine, &query.key, &mut draft);
+    match tracked {
+        Some(tracked) => tracked.limit(&call.engine, &query.key, draft.ok()?),
+        None => draft.ok(),
     }
-    Some(draft)
 }
 
 fn verify(
@@ -243,7 +247,7 @@ fn verify(
     if let Some(tracker) = &call.tracker
         && (is_flawed || !values.decode(at, sample))
     {
-        tracker.announce(Some(&query.key));
+        tracker.announce(query);
     }
 }
 

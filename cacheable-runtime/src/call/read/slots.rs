@@ -12,7 +12,7 @@ use crate::engine::{CopyPermit, lookup};
 use crate::engine::{Found, Miss, Need, Query, Resolver, Verdict, Verdicts};
 use crate::entry::Entry;
 use crate::list::PerKey;
-use crate::policy::Home;
+use crate::policy::{Home, Tracking};
 use crate::stats::Event;
 
 /// What is asked, and of which cache.
@@ -64,20 +64,14 @@ impl Call {
         let tracker = frame.as_ref().and_then(|frame| frame.tracker.as_ref());
         let Some(Target {
             cache,
-            queries,
+            mut queries,
             is_sampled,
             has_transaction,
         }) = target
         else {
-            tracker.inspect(|tracker| tracker.announce(None));
             tracing::debug!("not cached: `condition` is false");
             return None;
         };
-        if let Some(tracker) = tracker {
-            queries
-                .iter()
-                .for_each(|query| tracker.announce(Some(&query.key)));
-        }
         let Some(engine) = cache.0 else {
             for Query { key, .. } in queries.iter() {
                 tracing::debug!(%key, "not cached: the cache is disabled");
@@ -86,11 +80,20 @@ impl Call {
         };
         let written = Written::current();
         let mut states = PerKey::with_capacity(queries.len());
-        for query in queries.iter() {
+        for query in queries.iter_mut() {
+            if query.policy.tracking == Tracking::IfNested && engine.nesting.has(&query.key) {
+                query.policy.tracking = Tracking::Required;
+            }
             let reason = may_be_uncommitted(&engine, query, has_transaction, written.as_deref());
-            tracker
-                .filter(|_| reason.is_some())
-                .inspect(|tracker| tracker.note_uncommitted_part());
+            if let Some((frame, tracker)) = frame.as_ref().zip(tracker) {
+                // Evictions of the body's own key reach it anyway.
+                if !frame.is_for(&engine, &query.key) {
+                    tracker.announce(query);
+                }
+                if reason.is_some() {
+                    tracker.note_uncommitted_part();
+                }
+            }
             states.push(first_state(&engine, query, frame.as_deref(), reason));
         }
         if states.iter().all(|slot| *slot == Slot::Uncached) {
@@ -108,14 +111,11 @@ impl Call {
             && !is_recursion()
             && (policy.home == Home::Store || values.has_equality());
         let samples = is_sampled.then(Box::default);
-        let tracker = tracker
-            .filter(|tracker| tracker.can_follow(&engine))
-            .cloned();
         Some((
             Self {
                 engine,
                 queries,
-                tracker,
+                tracker: tracker.cloned(),
                 is_nested: frame.is_some(),
                 written,
             },
@@ -174,6 +174,11 @@ impl Call {
         if self.is_refresh() {
             return Verdicts::new();
         }
+        if let Some(tracker) = &self.tracker
+            && self.queries[0].policy.home == Home::Process
+        {
+            Box::pin(tracker.add_witnesses(&self.engine, &asked)).await;
+        }
         lookup::find(&self.engine, &asked, needs_life).await
     }
 
@@ -230,7 +235,7 @@ impl Call {
                 return Ok(());
             }
             Verdict::Fresh(found) => {
-                if !found.entry.is_absence() && self.may_use(found) {
+                if !found.entry.is_absence() && self.may_use(found) && !values.has_result_tags() {
                     *slot = Slot::OtherType;
                 }
                 Miss::of(&found.entry)
@@ -285,6 +290,8 @@ impl Call {
         if !values.decode(at, entry) {
             let reason = if entry.is_absence() {
                 "is an absence, which this function cannot return"
+            } else if values.has_result_tags() {
+                "lacks a tag that its value gives, or was written for another type"
             } else {
                 "was written for another type, or an older shape of this one"
             };
@@ -295,7 +302,13 @@ impl Call {
             self.keep_copy(at, entry, permit, values);
         }
         if let Some(tracker) = &self.tracker {
-            tracker.settle(&self.queries[at], found);
+            tracker.settle(&self.engine, &self.queries[at], found);
+        }
+        if entry.is_tracked()
+            && entry.lists_all_parts()
+            && self.queries[at].policy.tracking == Tracking::IfNested
+        {
+            self.engine.nesting.note(key);
         }
         true
     }

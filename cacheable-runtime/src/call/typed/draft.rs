@@ -10,6 +10,10 @@ use crate::key::Key;
 use crate::policy::{Codec, Expiry};
 use crate::report::Problem;
 use crate::stats::Event;
+use crate::table::HashSet;
+
+/// Of one value. Each hit reads them all.
+const MOST_RESULT_TAGS: usize = 10_000;
 
 /// Why a successful result is not stored.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +40,8 @@ pub(crate) trait Candidate {
     fn drop_copy(&mut self);
     fn is_refused(&self) -> bool;
     fn ttl(&self) -> Option<Expiry>;
+    /// With `is_lossy`, also those of the copy, which are the ones that a reader will look for.
+    fn tags(&self, is_lossy: bool) -> Vec<Key>;
     fn explain(&self, unfit: &Unfit, codec: Codec) -> String;
 }
 
@@ -69,6 +75,17 @@ impl<T> Candidate for TypedCandidate<'_, T> {
         self.hooks?.ttl(self.value)
     }
 
+    fn tags(&self, is_lossy: bool) -> Vec<Key> {
+        let Some(hooks) = self.hooks else {
+            return Vec::new();
+        };
+        let mut tags = hooks.tags(self.value);
+        if let Some(copy) = self.copy.as_ref().filter(|_| is_lossy) {
+            tags.append(&mut hooks.tags(copy));
+        }
+        tags
+    }
+
     fn explain(&self, unfit: &Unfit, codec: Codec) -> String {
         self.coder.explain(unfit, self.value, codec)
     }
@@ -79,7 +96,10 @@ pub(crate) fn of_value(
     query: &Query,
     value: &mut dyn Candidate,
 ) -> Result<Draft, Unstored> {
-    let draft = encode(engine, query, value);
+    let draft = encode(engine, query, value).and_then(|draft| {
+        let tags = result_tags(engine, query, value.tags(query.policy.is_lossy))?;
+        Ok(Draft { tags, ..draft })
+    });
     if !matches!(
         draft,
         Ok(Draft {
@@ -109,7 +129,9 @@ pub(super) fn of_absence(
         fresh: policy.jitter.shorten(life),
         deadline: policy.ttl.deadline(),
         stale: Duration::ZERO,
+        tags: Vec::new(),
         parts: None,
+        lists_all_parts: false,
         reach: Reach::Store,
     })
 }
@@ -149,8 +171,37 @@ fn encode(engine: &Engine, query: &Query, value: &mut dyn Candidate) -> Result<D
         fresh: policy.jitter.shorten(life),
         deadline: ttl.deadline(),
         stale: policy.stale,
+        tags: Vec::new(),
         parts: None,
+        lists_all_parts: false,
     })
+}
+
+/// Each once, and none that the policy has.
+fn result_tags(
+    engine: &Engine,
+    Query { key, policy }: &Query,
+    mut tags: Vec<Key>,
+) -> Result<Vec<Key>, Unstored> {
+    if tags.is_empty() {
+        return Ok(tags);
+    }
+    if let Some(tag) = tags.iter().find(|tag| !tag.is_rendered()) {
+        let message =
+            "a value is returned but not cached: a part of this tag failed to format or serialize";
+        engine.report.problem(tag, Problem::Unrenderable, message);
+        return Err(skip(key, "a part of a tag failed to format or serialize"));
+    }
+    let mut seen = HashSet::from_iter(policy.tags.iter().cloned());
+    tags.retain(|tag| seen.insert(tag.clone()));
+    if tags.len() > MOST_RESULT_TAGS {
+        let message = format_args!(
+            "a value is returned but not cached: it gives more than {MOST_RESULT_TAGS} tags; cache it in pages, or give it one tag for all its rows"
+        );
+        engine.report.problem(key, Problem::TooManyTags, message);
+        return Err(skip(key, "it gives too many tags"));
+    }
+    Ok(tags)
 }
 
 fn check_ttl(engine: &Engine, key: &Key, ttl: Expiry) -> Result<(), Unstored> {

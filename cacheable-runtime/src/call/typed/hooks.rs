@@ -1,16 +1,18 @@
-//! The closures that options give: `ttl`, `unless`, `on_timeout` and `on_unavailable`.
+//! The closures that options give: `ttl`, `unless`, `tags`, `on_timeout` and `on_unavailable`.
 //!
 //! A call holds them as a `dyn`, so none of this is compiled for a type whose functions have none.
 
 use crate::error::{Error, ErrorKind};
+use crate::key::Key;
 use crate::policy::Expiry;
 
-type OfValue<'a, T, O> = Option<Box<dyn Fn(&T) -> O + Send + 'a>>;
+type OfValue<'a, T, O> = Box<dyn Fn(&T) -> O + Send + 'a>;
 type Fallback<'a, R> = Option<Box<dyn FnOnce(Error) -> R + Send + 'a>>;
 
 pub(crate) struct Closures<'a, R, T> {
-    pub(crate) ttl: OfValue<'a, T, Expiry>,
-    pub(crate) unless: OfValue<'a, T, bool>,
+    pub(crate) ttl: Option<OfValue<'a, T, Expiry>>,
+    pub(crate) unless: Option<OfValue<'a, T, bool>>,
+    pub(crate) tags: Vec<OfValue<'a, T, Vec<Key>>>,
     pub(super) on_timeout: Fallback<'a, R>,
     pub(super) on_unavailable: Fallback<'a, R>,
 }
@@ -19,6 +21,8 @@ pub(crate) struct Closures<'a, R, T> {
 pub(crate) trait ValueHooks<T> {
     fn ttl(&self, value: &T) -> Option<Expiry>;
     fn refuses(&self, value: &T) -> bool;
+    fn has_tags(&self) -> bool;
+    fn tags(&self, value: &T) -> Vec<Key>;
 }
 
 pub(crate) trait Hooks<'a, R, T>: ValueHooks<T> + Send {
@@ -31,6 +35,7 @@ impl<R, T> Closures<'_, R, T> {
     pub(crate) const NONE: Self = Self {
         ttl: None,
         unless: None,
+        tags: Vec::new(),
         on_timeout: None,
         on_unavailable: None,
     };
@@ -43,6 +48,14 @@ impl<R, T> ValueHooks<T> for Closures<'_, R, T> {
 
     fn refuses(&self, value: &T) -> bool {
         self.unless.as_ref().is_some_and(|unless| unless(value))
+    }
+
+    fn has_tags(&self) -> bool {
+        !self.tags.is_empty()
+    }
+
+    fn tags(&self, value: &T) -> Vec<Key> {
+        self.tags.iter().flat_map(|tags| tags(value)).collect()
     }
 }
 

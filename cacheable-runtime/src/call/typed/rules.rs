@@ -16,9 +16,10 @@ use crate::call::context::written::Written;
 use crate::call::target::Target;
 use crate::engine::CopyValue;
 use crate::engine::lookup;
-use crate::engine::{Draft, Engine, Query};
-use crate::entry::{Absence, AnyValue, Coder, Traits, footprint};
+use crate::engine::{Draft, Engine, Query, Terms};
+use crate::entry::{Absence, AnyValue, Coder, Entry, Traits, footprint};
 use crate::error::Error;
+use crate::key::Key;
 use crate::probe::Probe;
 use crate::stats::Event;
 
@@ -188,6 +189,11 @@ impl<'a, R: 'a, T: 'a, L> Rules<'a, R, T, L> {
         self
     }
 
+    pub fn tags(mut self, tags: impl Fn(&T) -> Vec<Key> + Send + 'a) -> Self {
+        self.closures().tags.push(Box::new(tags));
+        self
+    }
+
     pub fn on_timeout(mut self, fallback: impl FnOnce(Error) -> R + Send + 'a) -> Self {
         self.closures().on_timeout = Some(Box::new(fallback));
         self
@@ -199,7 +205,36 @@ impl<'a, R: 'a, T: 'a, L> Rules<'a, R, T, L> {
     }
 }
 
+impl<'a, R: 'a, Row: 'a, L> Rules<'a, R, Vec<Row>, L> {
+    /// For `group_by`.
+    pub fn tags_of_each(self, tags: impl Fn(&Row) -> Vec<Key> + Send + 'a) -> Self {
+        self.tags(move |rows| rows.iter().flat_map(&tags).collect())
+    }
+}
+
 impl<R, T, L> Rules<'_, R, T, L> {
+    #[inline]
+    pub(crate) fn has_result_tags(&self) -> bool {
+        self.hooks.as_ref().is_some_and(|hooks| hooks.has_tags())
+    }
+
+    /// Returns whether `entry` is of this type and has each tag that its value gives, and only then sets `answer`.
+    #[inline]
+    pub(crate) fn decode(&self, entry: &Entry, answer: &mut Answer<T>) -> bool {
+        let Some(hooks) = self.hooks.as_ref().filter(|hooks| hooks.has_tags()) else {
+            return self.coder.decode(entry, answer);
+        };
+        let mut decoded = None;
+        let suits = self.coder.decode(entry, &mut decoded)
+            && decoded
+                .as_ref()
+                .is_none_or(|value| entry.has_tags(&hooks.tags(value)));
+        if suits {
+            *answer = decoded;
+        }
+        suits
+    }
+
     pub(crate) fn candidate<'v>(&'v self, value: &'v T) -> TypedCandidate<'v, T> {
         TypedCandidate {
             coder: &self.coder,
@@ -236,7 +271,7 @@ impl<R, T, L> Rules<'_, R, T, L> {
         match self.cloner {
             Some(cloner) => (cloner().read)(copy.get(), self.coder.absence, answer),
             None => {
-                matches!(copy.get().downcast_ref(), Some(entry) if self.coder.decode(entry, answer))
+                matches!(copy.get().downcast_ref(), Some(entry) if self.decode(entry, answer))
             }
         }
     }

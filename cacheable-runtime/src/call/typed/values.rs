@@ -18,7 +18,7 @@ use crate::policy::Policy;
 pub(crate) trait Values {
     fn type_name(&self) -> &'static str;
 
-    /// Returns whether `entry` is of this type. If not, the answer stays as it was.
+    /// Returns whether `entry` is of this type, with each tag that its value gives. If not, the answer stays as it was.
     fn decode(&mut self, at: usize, entry: &Entry) -> bool;
 
     /// The same for a local copy.
@@ -32,6 +32,8 @@ pub(crate) trait Values {
     fn draft(&mut self, at: usize, engine: &Engine, query: &Query) -> Result<Draft, Unstored>;
 
     fn has_equality(&self) -> bool;
+
+    fn has_result_tags(&self) -> bool;
 
     /// Compares the body's answer with the one in `cached`. `None` if that cannot be done.
     fn compare(&mut self, at: usize, cached: &Entry, policy: &Policy) -> Option<Comparison>;
@@ -50,9 +52,7 @@ impl<R, T, L: Layout<R, T>> Values for Typed<'_, R, T, L, L::AnswerList> {
     }
 
     fn decode(&mut self, at: usize, entry: &Entry) -> bool {
-        self.rules
-            .coder
-            .decode(entry, &mut self.answers.as_mut()[at])
+        self.rules.decode(entry, &mut self.answers.as_mut()[at])
     }
 
     fn read_copy(&mut self, at: usize, copy: &CopyValue) -> bool {
@@ -74,6 +74,10 @@ impl<R, T, L: Layout<R, T>> Values for Typed<'_, R, T, L, L::AnswerList> {
 
     fn has_equality(&self) -> bool {
         self.rules.coder.has_equality()
+    }
+
+    fn has_result_tags(&self) -> bool {
+        self.rules.has_result_tags()
     }
 
     fn compare(&mut self, at: usize, cached: &Entry, policy: &Policy) -> Option<Comparison> {

@@ -18,6 +18,8 @@ pub struct Eviction<'a, T> {
     known: Vec<EvictionTarget>,
     /// Each with the number of known targets that come before it.
     from_result: Vec<(usize, FromResult<'a, T>)>,
+    /// That of the first of those.
+    template_from_result: Option<&'static str>,
     always: bool,
     again_after: Duration,
     has_transaction: bool,
@@ -31,6 +33,7 @@ impl<'a, T> Eviction<'a, T> {
             cache,
             known: Vec::new(),
             from_result: Vec::new(),
+            template_from_result: None,
             always: true,
             again_after: Duration::ZERO,
             has_transaction: false,
@@ -48,20 +51,30 @@ impl<'a, T> Eviction<'a, T> {
         self
     }
 
-    pub fn keys_from(self, keys: impl FnOnce(&T) -> Vec<Key> + Send + 'a) -> Self {
-        self.later(keys, EvictionTarget::Entry)
+    pub fn keys_from(
+        self,
+        template: &'static str,
+        keys: impl FnOnce(&T) -> Vec<Key> + Send + 'a,
+    ) -> Self {
+        self.later(template, keys, EvictionTarget::Entry)
     }
 
-    pub fn tags_from(self, tags: impl FnOnce(&T) -> Vec<Key> + Send + 'a) -> Self {
-        self.later(tags, EvictionTarget::Tag)
+    pub fn tags_from(
+        self,
+        template: &'static str,
+        tags: impl FnOnce(&T) -> Vec<Key> + Send + 'a,
+    ) -> Self {
+        self.later(template, tags, EvictionTarget::Tag)
     }
 
     fn later(
         mut self,
+        template: &'static str,
         names: impl FnOnce(&T) -> Vec<Key> + Send + 'a,
         target: fn(Key) -> EvictionTarget,
     ) -> Self {
         let targets = move |value: &T| names(value).into_iter().map(target).collect();
+        self.template_from_result.get_or_insert(template);
         self.from_result.push((self.known.len(), Box::new(targets)));
         self
     }
@@ -89,35 +102,42 @@ pub fn evict<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
     body: impl FnOnce() -> F,
 ) -> Pin<Box<impl Future<Output = R>>> {
     Box::pin(async move {
-        let Some(Eviction {
+        let Some(eviction) = eviction else {
+            return boxed(body).await;
+        };
+        let Eviction {
             cache: Handle(Some(engine)),
             known,
             from_result,
+            template_from_result,
             always,
             again_after,
             has_transaction,
-        }) = eviction
+        } = eviction
         else {
-            return boxed(body).await;
+            return Written::around_uncached(boxed(body)).await;
         };
         let mut write = WriteGuard::new(&engine, known);
         write.again_after = again_after;
         write.has_transaction = has_transaction;
         write.mark().await;
-        let outcome = match (kind.split)(Written::around(&write.targets, boxed(body)).await) {
-            Ok(answer) => Ok(answer),
-            Err(error) if !always => {
+        let written = Written::new(&write, template_from_result);
+        let outcome = {
+            let result = written.around(boxed(body)).await;
+            write.declared = written.end();
+            let outcome = (kind.split)(result);
+            if outcome.is_err() && !always {
                 write.dismiss();
-                return error;
             }
-            Err(error) => match H::hold(error) {
-                Ok(held) => Err(held),
+            match outcome.map_err(H::hold) {
+                Ok(answer) => Ok(answer),
+                Err(Ok(held)) => Err(held),
                 // The future must stay `Send`, so the evictions are queued.
-                Err(error) => {
+                Err(Err(error)) => {
                     drop(write.end());
                     return error;
                 }
-            },
+            }
         };
         if let Ok(Some(value)) = &outcome {
             for (at, targets) in from_result.into_iter().rev() {

@@ -25,8 +25,8 @@ struct Plan {
     engine: Active,
     /// The keys that are known.
     queries: Queries,
-    /// The policy of the key that the result gives.
-    later_policy: Option<Policy>,
+    /// The template and the policy of the key that the result gives.
+    later: Option<(&'static str, Policy)>,
     /// The `condition`. If it is false, the keys are only evicted.
     stores: bool,
     has_transaction: bool,
@@ -47,7 +47,7 @@ pub fn put<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output = R>>(
     let plan = cache.0.map(|engine| Plan {
         engine,
         queries,
-        later_policy: None,
+        later: None,
         stores,
         has_transaction,
     });
@@ -65,14 +65,14 @@ pub fn put_by_result<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
     (cache, policy, has_transaction): (Handle, Policy, bool),
     stores: bool,
     rules: Rules<'_, R, T>,
-    key: impl FnOnce(&T) -> Key,
+    (template, key): (&'static str, impl FnOnce(&T) -> Key),
     holding: H,
     body: impl FnOnce() -> F,
 ) -> Pin<Box<impl Future<Output = R>>> {
     let plan = cache.0.map(|engine| Plan {
         engine,
         queries: Queries::Many(Vec::new()),
-        later_policy: Some(policy),
+        later: Some((template, policy)),
         stores,
         has_transaction,
     });
@@ -144,13 +144,14 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
     let Some(Plan {
         engine,
         mut queries,
-        later_policy,
+        later,
         stores,
         has_transaction,
     }) = plan
     else {
-        return boxed(body).await;
+        return Written::around_uncached(boxed(body)).await;
     };
+    let (later_template, later_policy) = later.unzip();
     let mut put = Put::new(&engine, Lease::of_put(&engine));
     put.guard.has_transaction = has_transaction;
     let mut stores = stores && !put.guard.is_in_transaction();
@@ -159,20 +160,20 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
         put.begin(&queries, later_policy.as_ref(), stores).await;
         let began = entry_clock::now();
         let keys = queries.iter().map(|query| query.key.clone()).collect();
-        let body = Written::around(&put.guard.targets, boxed(body));
-        let outcome = match rules
-            .layout
-            .split_written(Frame::of_put(&engine, keys).run(body).await)
-        {
-            Ok(answers) => Ok(answers),
-            Err(error) => match H::hold(error) {
-                Ok(held) => Err(held),
+        let written = Written::new(&put.guard, later_template);
+        let (frame, tracker) = Frame::of_put(&engine, keys);
+        let outcome = {
+            let result = frame.run(written.around(boxed(body))).await;
+            put.guard.declared = written.end();
+            match rules.layout.split_written(result).map_err(H::hold) {
+                Ok(answers) => Ok(answers),
+                Err(Ok(held)) => Err(held),
                 // The future must stay `Send`, so the evictions are queued.
-                Err(error) => {
+                Err(Err(error)) => {
                     drop(put.guard.end());
                     return error;
                 }
-            },
+            }
         };
         // The row may have been written before the error.
         let mut answers = match outcome {
@@ -195,10 +196,14 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
             let has_other_marks = put.begin_late(&queries, stores).await;
             stores &= !has_other_marks && entry_clock::now() - began < engine.limits.lease;
         }
-        let drafts = match stores {
+        let mut drafts = match stores {
             true => drafts(&engine, &rules, &queries, &mut answers),
             false => Vec::new(),
         };
+        let parts = tracker.finish(drafts.len()).into_parts();
+        for draft in drafts.iter_mut().flatten() {
+            draft.parts.clone_from(&parts);
+        }
         put.finish(&queries, drafts).await;
         rules.layout.join(answers.into_iter())
     };
@@ -274,7 +279,7 @@ pub(crate) async fn store_or_evict(lease: &mut Lease, queries: &[Query], mut gua
     guard.targets = lease.unreplaced(queries);
     lease.commit(queries).await;
     guard.targets = lease.unreplaced(queries);
-    if !guard.targets.is_empty() {
+    if !guard.is_empty() {
         guard.finish().await;
     }
 }

@@ -22,7 +22,7 @@ pub(super) type Nanos = i64;
 pub(crate) struct LocalCopy {
     pub(super) value: CopyValue,
     pub(crate) version: u32,
-    pub(crate) is_tracked: bool,
+    pub(crate) lists_all_parts: bool,
     /// Most have one, which says whose entry it is.
     pub(crate) facts: SmallVec<[Fact; 1]>,
     /// How many changes there had been when it was last known to be current.
@@ -67,7 +67,7 @@ impl LocalCopy {
                 is_absence: entry.is_absence(),
             },
             version: entry.version(),
-            is_tracked: entry.is_tracked(),
+            lists_all_parts: entry.lists_all_parts(),
             facts,
             checked: AtomicU64::new(0),
             made: 0,

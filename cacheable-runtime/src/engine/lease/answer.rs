@@ -45,7 +45,7 @@ impl Lease {
     }
 
     /// Asks whether the values that are too large to store still have their tokens and tag versions. One that
-    /// has is recent enough for every caller that has arrived by now, unless it has parts. Returns that
+    /// has is recent enough for every caller that has arrived by now, unless it has parts or tags of its own. Returns that
     /// moment for the position of each.
     async fn confirm_unstored(&self, queries: &[Query]) -> HashMap<usize, Moment> {
         let engine = self.holdings.engine();
@@ -56,6 +56,7 @@ impl Lease {
             let query = &queries[record.position];
             if let Some((loaded, fence)) = fenced(record, Reach::Waiters)
                 && !loaded.entry.is_tracked()
+                && loaded.entry.tags().count() == query.policy.tags.len()
                 && let Some(now) = record.load.as_ref().map(|load| load.next_moment())
                 && !engine.has_queued_eviction(query)
             {

@@ -17,11 +17,14 @@ use crate::store::{Commit, Committed, Extension, Fence, Mark, Writer};
 use crate::table::HashMap;
 
 /// A tag is extended while its entry is committed, and may get there this much sooner.
-const COMMIT_LAG: Duration = Duration::from_millis(250);
+pub(super) const COMMIT_LAG: Duration = Duration::from_millis(250);
 
 impl Lease {
     /// Afterwards each record's value says what has become of it.
     pub(crate) async fn commit(&mut self, queries: &[Query]) {
+        if !self.awaiting_tags.is_empty() {
+            Box::pin(self.add_result_tags(queries)).await;
+        }
         let extensions = self.extensions_of_tags(queries);
         if extensions.is_empty() {
             store(&self.holdings, &mut self.records, queries).await;

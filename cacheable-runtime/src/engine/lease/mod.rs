@@ -3,13 +3,14 @@
 //! Those are seen *before* the body starts. Every write deletes or replaces one, so a value that was
 //! read before a write cannot be stored after it.
 //!
-//! A lease comes from a miss, or from `put`. It pins its `tags`, takes each `value` from the body, and ends
-//! in `commit`, after which it can `answer` the waiters. `holdings` is the part of it that the watchdog can reach.
+//! A lease comes from a miss, or from `put`. It pins its `tags`, takes each `value` from the body, adds its `result_tags`,
+//! and ends in `commit`, after which it can `answer` the waiters. `holdings` is the part of it that the watchdog can reach.
 
 mod answer;
 mod commit;
 pub(super) mod holdings;
 pub(super) mod put;
+mod result_tags;
 mod tags;
 pub(super) mod value;
 
@@ -17,12 +18,13 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use self::holdings::{Holdings, Monitor};
+use self::result_tags::ResultTags;
 use self::tags::PinnedTags;
-use self::value::{Draft, Loaded};
+use self::value::{Draft, Loaded, Reach};
 use super::copies::{Stamp, local_only};
 use super::flight::running_load::RunningLoad;
 use super::miss::record::{KeyRecord, Lock, Need, Stage};
-use super::{Covered, Engine, LoadPermit, Query};
+use super::{Covered, Engine, LoadPermit, Query, Subscription};
 use crate::entry::Birth;
 use crate::error::ErrorKind;
 use crate::key::Key;
@@ -40,12 +42,16 @@ pub(crate) struct Lease {
     tags: PinnedTags,
     /// What its entries record of the time before the body.
     birth: Birth,
+    /// No later than when the body began.
+    began: Instant,
+    /// The drafts that have tags from their values, each with the index of its record.
+    awaiting_tags: Vec<(usize, Draft)>,
     /// For the values of `local = "only"` that a writer has marked, by position: when those marks end. Other values' locks know that.
     marked_until: HashMap<usize, entry_clock::Instant>,
     /// `None` until a reader's body begins. From then on, a key that ends without a value has failed.
     body: Option<BodyStart>,
-    /// The template that the body is timed under, and its start, while it runs.
-    timer: Option<(&'static str, Instant)>,
+    /// The template that the body is timed under, while it runs.
+    timed_as: Option<&'static str>,
 }
 
 /// What a copy of the body's values is checked against, before it is kept.
@@ -65,9 +71,11 @@ impl Lease {
             records,
             tags: PinnedTags::default(),
             birth: Birth::default(),
+            began: clock::now(),
+            awaiting_tags: Vec::new(),
             marked_until: HashMap::default(),
             body: None,
-            timer: None,
+            timed_as: None,
         }
     }
 
@@ -125,6 +133,7 @@ impl Lease {
                 Box::pin(local_only::marked_until(engine, kept_here.collect())).await;
         }
         self.birth = engine.birth();
+        self.began = clock::now();
 
         for record in self.records.iter_mut().filter(|record| record.is_loading()) {
             let key = &queries[record.position].key;
@@ -133,7 +142,7 @@ impl Lease {
             record.load.iter_mut().for_each(RunningLoad::begin);
         }
         engine.report.count(key, Event::BodyStarted);
-        self.timer = Some((key.template(), clock::now()));
+        self.timed_as = Some(key.template());
         self.body = Some(start);
     }
 
@@ -144,38 +153,71 @@ impl Lease {
         mut draft: impl FnMut(&mut KeyRecord) -> Option<Draft>,
     ) {
         self.end_timer_and_permit();
-        let has_tag_outage = self
-            .tags
-            .failure
-            .as_ref()
-            .is_some_and(|error| error.kind() == ErrorKind::Unavailable);
-        for record in self.records.iter_mut().filter(|record| record.is_loading()) {
-            if let Some(mut draft) = draft(record) {
-                let engine = self.holdings.engine();
-                if let Some(&end) = self.marked_until.get(&record.position) {
-                    draft.cut_short(life_under_mark(
-                        end - entry_clock::now(),
-                        engine.limits.lease,
-                    ));
+        for at in 0..self.records.len() {
+            let record = &mut self.records[at];
+            match record.is_loading().then(|| draft(record)).flatten() {
+                Some(draft) if draft.tags.is_empty() => {
+                    self.add_header(at, draft, queries, &ResultTags::default())
                 }
-                let birth = self
-                    .birth
-                    .under(record.fence.as_ref().map_or("", |fence| &fence.token));
-                let loaded =
-                    Loaded::new(engine, &queries[record.position], &draft, &self.tags, birth);
-                record.is_in_outage |=
-                    has_tag_outage && !(loaded.has_tag_versions && record.fence.is_some());
-                record.stage = Stage::Loaded(Box::new(loaded));
+                Some(draft) => self.awaiting_tags.push((at, draft)),
+                None => {}
             }
         }
     }
 
+    async fn add_result_tags(&mut self, queries: &[Query]) {
+        let drafts = std::mem::take(&mut self.awaiting_tags);
+        let subscription = self.holdings.engine().notifications.subscription();
+        // A store that has just failed would cost a second timeout.
+        let can_be_kept = |(at, draft): &&(usize, Draft)| match self.records[*at].home {
+            Home::Store => draft.reach == Reach::Store && self.records[*at].fence.is_some(),
+            Home::Process => subscription == Subscription::Up,
+        };
+        let to_keep = Vec::from_iter(drafts.iter().filter(can_be_kept).map(|(_, draft)| draft));
+        let tags = ResultTags::read(&self.holdings, &to_keep, self.began).await;
+        for (at, draft) in drafts {
+            self.add_header(at, draft, queries, &tags);
+        }
+    }
+
+    /// Makes `draft` the value of the record at this index.
+    fn add_header(
+        &mut self,
+        at: usize,
+        mut draft: Draft,
+        queries: &[Query],
+        result_tags: &ResultTags,
+    ) {
+        let engine = self.holdings.engine();
+        let lease = engine.limits.lease;
+        let record = &mut self.records[at];
+        if let Some(&end) = self.marked_until.get(&record.position) {
+            draft.cut_short(life_under_mark(end - entry_clock::now(), lease));
+        }
+        // A value that stays here is kept without the versions, so it must allow for any mark.
+        if result_tags.have_met_mark(&draft.tags) || result_tags.failure.is_some() {
+            draft.cut_short(lease);
+        }
+        let birth = self
+            .birth
+            .under(record.fence.as_ref().map_or("", |fence| &fence.token));
+        let version_of = |tag: &Key| result_tags.version(tag).or(self.tags.version(tag));
+        let mut loaded = Loaded::new(engine, &queries[record.position], &draft, version_of, birth);
+        if let Some(end) = result_tags.first_end(&draft.tags) {
+            loaded.ends_by(end);
+        }
+        let mut failures = self.tags.failure.iter().chain(&result_tags.failure);
+        record.is_in_outage |= failures.any(|error| error.kind() == ErrorKind::Unavailable)
+            && !(loaded.has_tag_versions && record.fence.is_some());
+        record.stage = Stage::Loaded(Box::new(loaded));
+    }
+
     /// The next load can start while this one's values are stored.
     fn end_timer_and_permit(&mut self) {
-        if let Some((template, began)) = self.timer.take() {
+        if let Some(template) = self.timed_as.take() {
             let counters = &self.holdings.engine().report.counters;
             counters.add(template, Event::BodyEnded, 1);
-            counters.time(template, Timing::Load, clock::since(began));
+            counters.time(template, Timing::Load, clock::since(self.began));
         }
         self.holdings.set_permit(None);
     }

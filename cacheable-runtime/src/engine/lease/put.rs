@@ -13,6 +13,7 @@ use crate::engine::{Engine, EvictionTarget, Miss, Query};
 use crate::error::Error;
 use crate::list::PerKey;
 use crate::policy::{Home, Policy};
+use crate::runtime::clock;
 use crate::store::{Owner, Writer};
 
 /// Only a token that is confirmed here can fence a commit. Returns whether another writer has marked any of the keys.
@@ -80,6 +81,7 @@ impl Lease {
             .await;
         self.seize(queries).await;
         self.birth = self.holdings.engine().birth();
+        self.began = clock::now();
     }
 
     /// Takes the lock of each key that has been added since the last time, and that can be cached. Returns

@@ -5,10 +5,10 @@ use std::time::{Duration, SystemTime};
 
 use smallvec::SmallVec;
 
-use super::tags::PinnedTags;
 use crate::engine::{Engine, Found, Query};
 use crate::entry::{Birth, Content, Entry, Header, Parts};
 use crate::error::Error;
+use crate::key::Key;
 use crate::policy::{Expiry, Home};
 use crate::report::Problem;
 use crate::runtime::entry_clock::{self, Instant};
@@ -20,14 +20,22 @@ pub(crate) struct Draft {
     pub(crate) fresh: Duration,
     pub(crate) deadline: Option<SystemTime>,
     pub(crate) stale: Duration,
+    /// Those that come from the value. Its policy has the others.
+    pub(crate) tags: Vec<Key>,
     pub(crate) parts: Option<Arc<Parts>>,
+    /// Not so for a put, whose body need not read all that the reader's does.
+    pub(crate) lists_all_parts: bool,
     pub(crate) reach: Reach,
 }
 
 impl Draft {
+    pub(super) fn life(&self) -> Duration {
+        self.fresh + self.stale
+    }
+
     /// As a store does to an entry under a mark.
     pub(super) fn cut_short(&mut self, most: Duration) {
-        if self.fresh + self.stale > most {
+        if self.life() > most {
             self.fresh = self.fresh.min(most);
             self.stale = Duration::ZERO;
         }
@@ -52,7 +60,7 @@ pub(crate) struct Loaded {
     pub(super) life: Duration,
     pub(super) deadline: Option<SystemTime>,
     pub(crate) reach: Reach,
-    /// Whether the version of each of its tags was seen before the body. If not, it cannot be stored.
+    /// Whether the version of each of its tags is known. If not, it cannot be stored.
     pub(super) has_tag_versions: bool,
     pub(crate) status: CommitStatus,
 }
@@ -69,18 +77,19 @@ pub(crate) enum CommitStatus {
 }
 
 impl Loaded {
-    pub(super) fn new(
+    pub(super) fn new<'v>(
         engine: &Engine,
         query: &Query,
         draft: &Draft,
-        tags: &PinnedTags,
+        version_of: impl Fn(&Key) -> Option<&'v Token>,
         birth: Birth,
     ) -> Self {
         let policy = &query.policy;
-        let versions = policy.tags.iter().map(|tag| {
+        let tags = || policy.tags.iter().chain(&draft.tags);
+        let versions = tags().map(|tag| {
             (
                 tag.text().as_str(),
-                tags.version(tag).map_or("", Token::as_str),
+                version_of(tag).map_or("", Token::as_str),
             )
         });
         let header = Header {
@@ -88,6 +97,7 @@ impl Loaded {
             stale: draft.stale,
             tags: &Vec::from_iter(versions),
             parts: draft.parts.as_deref(),
+            lists_all_parts: draft.lists_all_parts,
             namespace: engine.namespace,
             birth,
             facts: &SmallVec::<[_; 4]>::from_iter(policy.origin.facts()),
@@ -104,7 +114,7 @@ impl Loaded {
             life: fresh + draft.stale,
             deadline: draft.deadline,
             reach,
-            has_tag_versions: policy.tags.iter().all(|tag| tags.version(tag).is_some()),
+            has_tag_versions: tags().all(|tag| version_of(tag).is_some()),
             status: CommitStatus::Unsent,
         }
     }

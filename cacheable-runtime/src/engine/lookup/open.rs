@@ -6,9 +6,14 @@ use crate::engine::Engine;
 use crate::entry::{Entry, Envelope, Unreadable};
 use crate::key::Key;
 use crate::report::Problem;
+use crate::store::is_stand_in;
 
 #[inline]
 pub(crate) fn open(engine: &Engine, key: &Key, bytes: Bytes) -> Option<Entry> {
+    if is_stand_in(&bytes) {
+        tracing::debug!(%key, "miss: the key only stands in for a value of `local = \"only\"`");
+        return None;
+    }
     let entry =
         Envelope::parse(bytes).and_then(|envelope| engine.packing.unpack(key.text(), envelope));
     let entry = entry

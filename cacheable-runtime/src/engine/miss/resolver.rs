@@ -74,6 +74,8 @@ pub(crate) struct Resolver<'a> {
     pub(super) collisions: u32,
     /// Keeps the process subscribed from one wait for a lock to the next.
     pub(super) interest: Option<Interest>,
+    /// The last clear that can have returned before the call began. If later ones counted too, a run of them would starve it.
+    last_clear: u64,
 }
 
 impl<'a> Resolver<'a> {
@@ -87,8 +89,14 @@ impl<'a> Resolver<'a> {
         engine.listen();
         let missed = MissedKeys::join(engine, queries, misses, covered);
         let query = missed.awaited().query;
+        // Only a lookup that was answered has brought the number up to date.
+        let last_clear = match missed.awaited().record.miss.rejected() {
+            Some(_) => engine.notifications.last_clear.number(),
+            None => u64::MAX,
+        };
         Self {
             missed,
+            last_clear,
             next: Step::Choose,
             clock: WaitClock::new(engine, query),
             loads_beside: !query.policy.waits(),
@@ -115,7 +123,11 @@ impl<'a> Resolver<'a> {
             if record.takes_answers()
                 && let Some(found) = waiter.take_answer(query.policy.keeps_copies())
                 && query.check(&found.entry).is_ok()
-                && self.missed.engine.end_of(&found.entry).is_none()
+                && self
+                    .missed
+                    .engine
+                    .end_for(&found.entry, self.last_clear)
+                    .is_none()
                 && accept(record.position, &found)
             {
                 record.stage = Stage::Answered;

@@ -11,9 +11,12 @@ use crate::store::{Attempt, Name, Owner, Record, Rejected, stale_window};
 /// What an item costs besides its text and bytes: table slots, their slack, and allocations.
 const OVERHEAD: usize = 320;
 
+#[derive(Clone)]
 pub(super) struct Item {
     pub(super) bytes: Bytes,
     pub(super) expires: entry_clock::Instant,
+    /// By the real clock, as a load is timed.
+    pub(super) made: Instant,
 }
 
 pub(super) struct Lock {

@@ -6,6 +6,7 @@
 mod held;
 mod marks;
 mod tables;
+mod traces;
 
 use std::future::ready;
 use std::sync::Arc;
@@ -21,7 +22,7 @@ use self::tables::Tables;
 use super::{
     Acquired, Claim, Commit, Committed, ExpectedSize, Extension, IDENTITY_LEN, Life, Lineage,
     Listener, Mark, Mode, Name, Notification, Owner, Pending, Record, Release, ScanStep, Seized,
-    Store, Stored, Token, Writer,
+    Store, Stored, Token, WantedWitness, Witness, Writer,
 };
 use crate::error::Error;
 use crate::inspection::LockInfo;
@@ -106,6 +107,14 @@ impl Store for MemoryStore {
 
     fn tag_versions<'a>(&'a self, tags: &'a [SmolStr], _: Owner) -> Pending<'a, Option<Token>> {
         self.each(tags, |tables, tag| Some(tables.tag_version(tag)))
+    }
+
+    fn witnesses<'a>(
+        &'a self,
+        wanted: &'a [WantedWitness],
+        _: Owner,
+    ) -> Pending<'a, Option<Witness>> {
+        self.each(wanted, |tables, wanted| Some(tables.witness(wanted)))
     }
 
     fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, Option<Duration>> {

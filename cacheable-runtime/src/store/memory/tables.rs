@@ -10,14 +10,17 @@ use smol_str::{SmolStr, format_smolstr};
 
 use super::held::{BySize, Item, Lock, LockOwner, is_rejected};
 use super::marks::{Marker, Marks};
+use super::traces::Traces;
 use crate::inspection::LockInfo;
 use crate::policy::Expiry;
 use crate::runtime::clock::{self, FOREVER};
 use crate::runtime::entry_clock;
 use crate::store::owner::CLIENT_NAME;
+use crate::store::witness::STAND_IN;
 use crate::store::{
-    Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, MAGIC, Mark, Mode,
-    Name, Owner, Record, Release, Seized, Token, Writer, life_under_mark,
+    Acquired, Attempt, Claim, Commit, Committed, Ending, Extension, Holder, IDENTITY_LEN, MAGIC,
+    Mark, Mode, Name, Owner, Record, Release, Seized, Token, WantedWitness, Witness, Writer,
+    life_under_mark,
 };
 use crate::table::HashMap;
 
@@ -26,6 +29,7 @@ pub(super) struct Tables {
     /// Kept outside `items`, so that memory pressure never removes a lock.
     locks: HashMap<SmolStr, Lock>,
     pub(super) marks: Marks,
+    traces: Traces,
     sweep_at: usize,
     lease: Duration,
     tokens: u64,
@@ -39,6 +43,7 @@ impl Tables {
             items: Cache::with_weighter(limit as u64, BySize),
             locks: HashMap::default(),
             marks: Marks::default(),
+            traces: Traces::default(),
             sweep_at: 0,
             lease,
             tokens: 0,
@@ -199,19 +204,63 @@ impl Tables {
     }
 
     pub(super) fn tag_version(&mut self, tag: &SmolStr) -> Token {
-        let name = Name::Tag(tag.clone());
-        let now = entry_clock::now();
-        if let Some(version) = self.record(&name, now) {
-            return String::from_utf8_lossy(&version.bytes[MAGIC.len()..]).into();
+        let version = self.read_or_create(&Name::Tag(tag.clone()));
+        String::from_utf8_lossy(&version.bytes[MAGIC.len()..]).into()
+    }
+
+    pub(super) fn witness(&mut self, WantedWitness { name, .. }: &WantedWitness) -> Witness {
+        let Item {
+            mut bytes,
+            expires,
+            made,
+        } = self.read_or_create(name);
+        if let Name::Entry(_) = name {
+            bytes.truncate(IDENTITY_LEN);
+        }
+        let life = expires.min(self.latest_end(name)) - entry_clock::now();
+        let [unevicted_for, unmarked_for] = self
+            .traces
+            .history(name.text())
+            .map(|since| since.max(self.now - made));
+        Witness {
+            head: Record {
+                bytes,
+                life: Some(life),
+            },
+            unevicted_for,
+            unmarked_for,
+        }
+    }
+
+    /// What is created is a tag's version, or a stand-in for an entry.
+    fn read_or_create(&mut self, name: &Name) -> Item {
+        if let Some(item) = self
+            .items
+            .get(name)
+            .filter(|item| item.expires > entry_clock::now())
+        {
+            return item.clone();
         }
         let token = self.new_token();
-        let bytes = [MAGIC, token.as_bytes()].concat().into();
-        let expires = self
-            .marks
-            .until(&name)
-            .map_or(now + FOREVER, |ends| ends.min(now + self.lease));
-        self.items.insert(name, Item { bytes, expires });
-        token
+        let bytes = match name {
+            Name::Tag(_) => [MAGIC, token.as_bytes()].concat(),
+            Name::Entry(_) => [&MAGIC[..], &[STAND_IN], &self.tokens.to_be_bytes()].concat(),
+        };
+        let item = Item {
+            bytes: bytes.into(),
+            expires: self.latest_end(name),
+            made: self.now,
+        };
+        self.items.insert(name.clone(), item.clone());
+        item
+    }
+
+    /// Of what is created under this name now.
+    fn latest_end(&self, name: &Name) -> entry_clock::Instant {
+        let now = entry_clock::now();
+        self.marks
+            .until(name)
+            .map_or(now + FOREVER, |ends| ends.min(now + self.lease))
     }
 
     pub(super) fn extend(
@@ -253,6 +302,7 @@ impl Tables {
         let mut item = Item {
             bytes: commit.bytes.clone(),
             expires: now + life,
+            made: self.now,
         };
         let marked_until = lock
             .marked_until
@@ -301,8 +351,9 @@ impl Tables {
     pub(super) fn evict(&mut self, mark: &Mark) {
         self.marks.end(mark, Marker::Ended);
         self.items.remove(&mark.name);
-        if let Name::Entry(key) = &mark.name {
-            self.locks.remove(key);
+        match &mark.name {
+            Name::Entry(key) => _ = self.locks.remove(key),
+            Name::Tag(tag) => self.traces.note_eviction(tag, mark.life),
         }
     }
 }

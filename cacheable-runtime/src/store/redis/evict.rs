@@ -51,6 +51,7 @@ impl RedisStore {
             for role in roles(name).chars() {
                 match (role, name) {
                     ('m', _) => call.key(&self.names.marks(name)),
+                    ('t', _) => call.key(&self.names.trace(name.text())),
                     ('l', _) => call.key(&self.names.lock(name.text())),
                     (_, Name::Entry(key)) => call.key(&self.names.entry(key)),
                     (_, Name::Tag(tag)) => call.key(&self.names.tag(tag)),
@@ -94,6 +95,6 @@ impl RedisStore {
 fn roles_of(name: &Name) -> &'static str {
     match name {
         Name::Entry(_) => "elm",
-        Name::Tag(_) => "em",
+        Name::Tag(_) => "emt",
     }
 }

@@ -68,7 +68,10 @@ impl HiddenServers {
     fn start(self: &Arc<Self>) -> Round {
         let this = self.clone();
         let (done, ended) = oneshot::channel();
-        tasks::spawn(async move { _ = done.send(this.ask_all().await) });
+        tasks::spawn(async move {
+            this.ask_all().await;
+            _ = done.send(());
+        });
         ended.map(drop).boxed().shared()
     }
 

@@ -1,6 +1,6 @@
 //! What an operation is given a list of.
 
-use crate::store::{Claim, Commit, ExpectedSize, Extension, Mark, Name, Release};
+use crate::store::{Claim, Commit, ExpectedSize, Extension, Mark, Name, Release, WantedWitness};
 
 pub(super) trait Item: Sync {
     /// The rendered key or tag, which decides the slot.
@@ -42,6 +42,12 @@ impl Item for Claim {
 }
 
 impl Item for Extension {
+    fn key(&self) -> &str {
+        self.name.text()
+    }
+}
+
+impl Item for WantedWitness {
     fn key(&self) -> &str {
         self.name.text()
     }

@@ -28,7 +28,8 @@ use crate::runtime::tasks::Task;
 use crate::store::{
     Acquired, Claim, Commit, Committed, Condition, Ending, ExpectedSize, Extension, Holder,
     IDENTITY_LEN, Life, Lineage, Listener, Mark, Mode, Name, Notification, Owner, Pending, Record,
-    Release, Replies, ScanStep, Seized, Store, Stored, Token, Writer, leases_for,
+    Release, Replies, ScanStep, Seized, Store, Stored, Token, WantedWitness, Witness, Writer,
+    leases_for,
 };
 
 const LONGEST_VERSION: usize = 99;
@@ -167,6 +168,28 @@ impl Store for RedisStore {
             .eval(tags, Eval::new(start, add, replies::token))
     }
 
+    fn witnesses<'a>(
+        &'a self,
+        wanted: &'a [WantedWitness],
+        by: Owner,
+    ) -> Pending<'a, Option<Witness>> {
+        let add = |call: &mut Invocation, WantedWitness { name, life }: &WantedWitness| {
+            match name {
+                Name::Entry(key) => self
+                    .marks_of(call.key(&self.names.entry(key)), key)
+                    .arg("2"),
+                Name::Tag(tag) => self
+                    .tag_and_marks(call, tag)
+                    .key(&self.names.trace(tag))
+                    .arg("3"),
+            };
+            call.millis(*life);
+        };
+        let start = move || self.call_as(&script::WITNESS, by, 1);
+        self.dispatcher
+            .eval(wanted, Eval::new(start, add, replies::witness))
+    }
+
     fn extend<'a>(&'a self, extensions: &'a [Extension]) -> Pending<'a, Option<Duration>> {
         let add = |call: &mut Invocation, extension: &Extension| {
             match &extension.name {
@@ -267,9 +290,12 @@ impl Store for RedisStore {
             match &mark.name {
                 Name::Entry(key) => {
                     self.marks_of(call.key(&self.names.entry(key)), key);
-                    call.key(&self.names.lock(key)).arg("3")
+                    call.key(&self.names.lock(key)).arg("entry")
                 }
-                Name::Tag(tag) => self.tag_and_marks(call, tag).arg("2"),
+                Name::Tag(tag) => self
+                    .tag_and_marks(call, tag)
+                    .key(&self.names.trace(tag))
+                    .arg("tag"),
             };
             call.owner(mark.writer).millis(mark.life);
         };

@@ -61,6 +61,12 @@ impl Names {
         [prefix, "{", prefix, key, "}:marks:{", prefix, key, end]
     }
 
+    /// When a tag was last evicted and marked. It is named like the tag's marks, for the same reasons.
+    pub(crate) fn trace<'a>(&'a self, tag: &'a str) -> [&'a str; 8] {
+        let prefix = &self.prefix;
+        [prefix, "{", prefix, tag, "}:trace:{", prefix, tag, "}:tag"]
+    }
+
     /// A key that nobody has, to ask whether the server takes writes.
     pub(crate) fn probe(&self) -> SmolStr {
         SmolStr::from_iter(self.beside(&uuid::Uuid::new_v4().to_string(), "probe"))

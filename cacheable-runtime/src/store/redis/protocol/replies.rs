@@ -11,7 +11,7 @@ use crate::error::Error;
 use crate::inspection::LockInfo;
 use crate::store::{
     Acquired, Attempt, Committed, Fence, Generation, Handover, Holder, Identity, Owner, Record,
-    Seized, Stored, Token,
+    Seized, Stored, Token, Witness,
 };
 
 /// Reads one item's reply. `None` is a reply of an unexpected form.
@@ -98,6 +98,17 @@ pub(crate) fn seized(reply: Value) -> Option<Result<Option<Seized>, Error>> {
         }),
         _ => None,
     }))
+}
+
+pub(crate) fn witness(reply: Value) -> Option<Result<Option<Witness>, Error>> {
+    let fields: Option<(Value, i64, u64, u64)> = from_redis_value(reply).ok()?;
+    Some(Ok(fields.and_then(|(bytes, pttl, unevicted, unmarked)| {
+        Some(Witness {
+            head: record(bytes, Some(pttl))?,
+            unevicted_for: Duration::from_micros(unevicted),
+            unmarked_for: Duration::from_micros(unmarked),
+        })
+    })))
 }
 
 pub(crate) fn life_if_any(reply: Value) -> Option<Result<Option<Duration>, Error>> {

@@ -33,6 +33,7 @@ scripts! {
     HEADS = "heads";
     SEIZE = "seize" after "writes";
     TAGS = "tags";
+    WITNESS = "witness";
     EXTEND = "extend";
     COMMIT = "commit" after "writes";
     RELEASE = "release";

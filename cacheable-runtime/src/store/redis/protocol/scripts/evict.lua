@@ -1,5 +1,5 @@
 -- cacheable: evict
--- KEYS: per item, some of: an entry or a tag ("e"), an entry's lock ("l"), and their marks ("m").
+-- KEYS: per item, some of: an entry or a tag ("e"), an entry's lock ("l"), their marks ("m"), and a tag's trace ("t").
 -- ARGV: per item, those letters in the order of its keys, the writer, and how long it stays marked ("" for not at all).
 local function delete(key)
   if is_foreign(key) then return 0 end
@@ -19,8 +19,12 @@ for i = 1, (#ARGV - 2) / 3 do
     elseif role == 'l' then
       -- Without its lock, a load that read the old row cannot store it.
       delete(KEYS[at])
-    elseif life ~= '' then
+    elseif life ~= '' and role == 'm' then
       end_mark(KEYS[at], writer, ENDED, life)
+    elseif life ~= '' then
+      -- Sent by itself, a trace cannot see the marks, and keeps what it knew of them.
+      local marked = roles == 't' and redis.call('PTTL', KEYS[at]) - TRACE or redis.call('PTTL', KEYS[at - 1])
+      leave_trace(KEYS[at], math.max(marked, tonumber(life)), true)
     end
     at = at + 1
   end

@@ -1,6 +1,6 @@
 -- cacheable: mark
--- KEYS: per item, an entry or a tag, its marks, and an entry's lock. ARGV: lease; then per item how many keys
--- it has, the writer, and the mark's life.
+-- KEYS: per item, an entry, its marks and its lock, or a tag, its marks and its trace. ARGV: lease; then per item "entry"
+-- or "tag", the writer, and the mark's life.
 local lease = tonumber(ARGV[3])
 
 -- Further writers are not told apart, so their marks last as those of dead ones do.
@@ -24,20 +24,21 @@ local function tell_lock(key, writer, ends)
   if redis.pcall('SET', key, format_lock(lock), 'KEEPTTL').err then redis.call('DEL', key) end
 end
 
-local at = 1
-for i = 1, (#ARGV - 3) / 3 do
-  local keys, writer, life = unpack(ARGV, 3 * i + 1, 3 * i + 3)
+for i = 1, #KEYS / 3 do
+  local key, marks_key, beside = unpack(KEYS, 3 * i - 2, 3 * i)
+  local kind, writer, life = unpack(ARGV, 3 * i + 1, 3 * i + 3)
   local ends = now_ms() + life
-  cut_short(KEYS[at])
-  if keys == '3' then tell_lock(KEYS[at + 2], writer, ends + GRACE / 2) end
-  local marks, count = read_marks(KEYS[at + 1])
+  cut_short(key)
+  if kind == 'entry' then tell_lock(beside, writer, ends + GRACE / 2) end
+  local marks, count = read_marks(marks_key)
   if marks then
     -- On a replica this fails, so that the mark does not pass for delivered.
-    redis.call('DEL', KEYS[at + 1])
+    redis.call('DEL', marks_key)
     if marks[writer] or count < MOST_WRITERS then marks[writer] = ends else marks[ENDED] = math.max(marks[ENDED] or 0, ends) end
-    write_marks(KEYS[at + 1], marks)
+    write_marks(marks_key, marks)
   end
-  table.insert(messages, 'w' .. KEYS[at])
-  replies[i], at = 1, at + keys
+  if kind == 'tag' then leave_trace(beside, redis.call('PTTL', marks_key)) end
+  table.insert(messages, 'w' .. key)
+  replies[i] = 1
 end
 return finish()

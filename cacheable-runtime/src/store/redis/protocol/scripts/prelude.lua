@@ -54,6 +54,9 @@ end
 -- its reload finds no mark, and the cut version of a tag is gone before the key that protects it.
 local GRACE = 20
 
+-- A tag's trace outlasts its marks by this many ms. It is MAGIC, then the stamp of the last eviction if there was one.
+local TRACE = 30000
+
 -- The longest life that the marks under this key allow, or false if there is none.
 local function marked_for(key)
   local life = redis.call('PTTL', key)

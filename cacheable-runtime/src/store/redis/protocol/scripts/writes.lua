@@ -32,6 +32,14 @@ local function end_mark(key, writer, kind, life)
   write_marks(key, marks)
 end
 
+-- For a tag that is marked for so many ms from now.
+local function leave_trace(key, marked, is_eviction)
+  local old = head(key, '255')
+  if old == false then return end
+  local bytes = is_eviction and new_token(MAGIC) or old or MAGIC
+  redis.pcall('SET', key, bytes, 'PX', string.format('%d', TRACE + math.max(marked, 0)))
+end
+
 -- How much of this life an entry is fresh for, if it is of format 3 and has a stale window. Readers take the
 -- last part of its life for that window, so they must be told when it is cut off.
 local function fresh_part(bytes, life)

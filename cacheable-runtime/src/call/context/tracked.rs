@@ -1,0 +1,143 @@
+//! What the parts of a body that has ended allow its values.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::tracker::Calls;
+use super::written::Written;
+use crate::engine::{Draft, Engine, Reach};
+use crate::entry::{Entry, Part, Parts};
+use crate::key::Key;
+use crate::report::Problem;
+use crate::runtime::entry_clock;
+use crate::table::HashSet;
+
+/// Entries and tags together. So many are still checked in one round trip.
+pub(super) const MOST_PARTS: usize = 16_000;
+
+/// Each entry of a batch lists all the parts of its body.
+const MOST_PARTS_IN_A_BATCH: usize = 1_200_000;
+
+const OPT_OUT: &str =
+    "write `track = false`, and give this value a tag that its parts' writers evict";
+
+pub(crate) struct Tracked {
+    /// `None` if there are none, or too many.
+    parts: Option<Arc<Parts>>,
+    /// What is left of the freshness of its oldest part.
+    fresh: Duration,
+    has_outage: bool,
+    obstacle: Option<Obstacle>,
+}
+
+/// Why a value cannot follow its parts.
+enum Obstacle {
+    /// Not even its waiters may have it then.
+    UncommittedPart,
+    TooManyParts,
+    TooManyInBatch,
+    NoEntry(Key),
+}
+
+impl Tracked {
+    pub(super) fn new(calls: Calls, entries: usize) -> Self {
+        let count = calls.parts.len();
+        let too_many = match count {
+            _ if count > MOST_PARTS => Some(Obstacle::TooManyParts),
+            _ if count * entries > MOST_PARTS_IN_A_BATCH => Some(Obstacle::TooManyInBatch),
+            _ => None,
+        };
+        let uncommitted = calls
+            .has_uncommitted_part
+            .then_some(Obstacle::UncommittedPart);
+        let no_entry = calls.unsettled.into_keys().next().map(Obstacle::NoEntry);
+        Self {
+            parts: (count > 0 && too_many.is_none()).then(|| Arc::new(calls.parts)),
+            fresh: calls
+                .fresh_until
+                .map_or(Duration::MAX, |until| until - entry_clock::now()),
+            has_outage: calls.has_outage,
+            obstacle: uncommitted.or(too_many).or(no_entry),
+        }
+    }
+
+    /// For a put. Only a process that does not yet know the reader to have parts uses such an entry, so these need not be all.
+    pub(crate) fn into_parts(self) -> Option<Arc<Parts>> {
+        self.parts
+    }
+
+    pub(crate) fn has_uncommitted_part(&self) -> bool {
+        matches!(self.obstacle, Some(Obstacle::UncommittedPart))
+    }
+
+    /// For a reader. `None` if the value is only for its own caller.
+    pub(crate) fn limit(&self, engine: &Engine, key: &Key, mut draft: Draft) -> Option<Draft> {
+        if self.parts.is_some() {
+            engine.nesting.note(key);
+        }
+        if let Some(obstacle) = &self.obstacle {
+            obstacle.report(engine, key);
+            draft.reach = Reach::Waiters;
+        } else if self.has_outage {
+            draft.reach = draft.reach.min(Reach::Process);
+        }
+        // An empty list still shows that the value depends on more than its key and tags.
+        draft.parts = self
+            .parts
+            .clone()
+            .or_else(|| self.obstacle.is_some().then(Arc::default));
+        draft.lists_all_parts = true;
+        draft.fresh = draft.fresh.min(self.fresh);
+        // Such an entry is never fresh. But its being there tells waiters that the next load is newer than they are.
+        if draft.fresh.is_zero() && draft.stale.is_zero() {
+            draft.stale = engine.limits.lease;
+        }
+        (!self.has_uncommitted_part()).then_some(draft)
+    }
+
+    /// Whether the body has read what `entry` was built from, as far as they have the same parts.
+    pub(crate) fn agrees_with(&self, entry: &Entry) -> bool {
+        let now = HashSet::from_iter(self.parts.iter().flat_map(|parts| parts.iter()));
+        let names = HashSet::from_iter(now.iter().copied().map(Part::name));
+        self.obstacle.is_none()
+            && entry
+                .parts()
+                .all(|part| now.contains(&part) || !names.contains(&part.name()))
+    }
+}
+
+impl Obstacle {
+    fn report(&self, engine: &Engine, key: &Key) {
+        let (problem, cause) = match self {
+            // That lasts only as long as the writer does.
+            Self::UncommittedPart if Written::current().is_some() => {
+                return tracing::debug!(%key, "not stored: a part was read inside its writer");
+            }
+            Self::UncommittedPart => (
+                Problem::Untrackable,
+                "its body makes a cached call in a transaction, or inside a writer of that key; make that call outside".to_owned(),
+            ),
+            Self::TooManyParts => (
+                Problem::TooManyParts,
+                format!("it has more than {MOST_PARTS} parts, counting their tags; split it up"),
+            ),
+            Self::TooManyInBatch => (
+                Problem::TooManyParts,
+                format!(
+                    "each id of a batch lists all of the batch's parts, which makes more than {MOST_PARTS_IN_A_BATCH}; ask for fewer ids at a time"
+                ),
+            ),
+            Self::NoEntry(part) => (
+                Problem::Untrackable,
+                format!(
+                    "its body's call for `{part}` left no entry to check, as after an `Err`, `unless`, a passed deadline or a \
+                     timeout, on another cache, or while `tune` has it off; let that call be cached"
+                ),
+            ),
+        };
+        let message = format_args!(
+            "a value is returned but not cached, as it could outlive its parts: {cause}, or {OPT_OUT}"
+        );
+        engine.report.problem(key, problem, message);
+    }
+}
