@@ -22,7 +22,7 @@ async fn read_local(db: Db, id: u64) -> Answer {
     db.select().await
 }
 
-#[cacheable(key = "page:<id>", ttl = "1h", track = true, local = true)]
+#[cacheable(key = "page:<id>", ttl = "1h", local = true)]
 async fn read_page(db: Db, id: u64) -> Answer {
     read_tagged(db, id).await
 }

@@ -4,6 +4,7 @@ mod bursts;
 mod hot_parts;
 mod marks;
 mod renewals;
+mod result_tags;
 mod rules;
 
 use std::collections::HashMap;

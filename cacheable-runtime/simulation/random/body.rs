@@ -46,9 +46,11 @@ impl<'r> Body<'r> {
         let loads_once =
             reader.lock && reader.wait.is_none() && !read.is_refresh && scenario.verify == 0.0;
         // Each kind of copy replaces the other under one key.
-        let is_replaced = reader.storage == Storage::LocalOnly
-            && scenario.has_reader(|other| other.storage == Storage::RedisAndLocal);
-        if loads_once && is_calm && !may_hang && !is_replaced {
+        let is_replaced =
+            reader.storage == Storage::LocalOnly && scenario.has_storage(Storage::RedisAndLocal);
+        // A copy is never built into another entry.
+        let is_own = reader.storage == Storage::LocalOnly && read.is_nested;
+        if loads_once && is_calm && !may_hang && !is_replaced && !is_own {
             let own = (reader.storage == Storage::LocalOnly).then_some(*process);
             for &entry in entries.iter().filter(|entry| read.is_storable(entry)) {
                 loads.count(entry, own, scenario.ttl, patience.troubles());

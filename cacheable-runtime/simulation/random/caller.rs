@@ -148,7 +148,7 @@ impl Caller {
         };
         let first_of_tag = id - id % ROWS_PER_TAG;
         let reached = match writer {
-            Writer::EvictTag | Writer::EvictAllOfRow => {
+            Writer::EvictTag | Writer::WillEvictTag | Writer::EvictAllOfRow => {
                 Vec::from_iter(first_of_tag..first_of_tag + ROWS_PER_TAG)
             }
             Writer::Clear => Vec::from_iter(0..scenario.rows),
@@ -205,6 +205,7 @@ impl Caller {
                 if let output @ Some(_) = timeout(after, &mut call).await {
                     return output;
                 }
+                tracing::info!(?length, "a call is no longer polled");
                 patience.lock().note_trouble(length + scenario.lease, STALL);
                 self.run
                     .freshness

@@ -94,7 +94,8 @@ impl Run {
             sleep(way_back).await;
             _ = reply.send(run.may_fail().and(rows));
         });
-        answer.await.unwrap()
+        // Through a task of the client's, since a waker of the library's may spawn a task in the process that wakes it.
+        Thread::current().call(answer).await.unwrap()
     }
 
     fn draw_query(&self) -> [Duration; 2] {

@@ -26,7 +26,7 @@ pub struct Scenario {
     /// Row 0 is also written this often, however long the writes take.
     pub(super) hot_writes: Option<Duration>,
     pub(super) ttl: Duration,
-    pub(super) has_tags: bool,
+    pub(super) tags: Tags,
     /// Whether row 1 is larger than `max_value_size`.
     pub(super) has_large_row: bool,
 
@@ -47,13 +47,25 @@ pub struct Scenario {
 pub(super) struct Reader {
     pub(super) shape: Shape,
     pub(super) storage: Storage,
+    /// Of the rows in a page or a view.
+    pub(super) storage_of_parts: Storage,
     pub(super) lock: bool,
     pub(super) wait: Option<Duration>,
     pub(super) stale: Duration,
     pub(super) spawn: bool,
+    /// Whether a page or a view has `track = true`, and not only the default.
+    pub(super) insists_on_parts: bool,
     pub(super) max_loads: Option<usize>,
     /// Of its calls.
     pub(super) refresh_share: f64,
+}
+
+/// Where the entry of a row has its tag from.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Tags {
+    None,
+    FromId,
+    FromResult,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,6 +98,9 @@ pub(super) enum Writer {
     Transaction,
     /// Outside `in_transaction`.
     GivenTransaction,
+    /// Its body names the key.
+    WillEvict,
+    WillEvictTag,
     /// It writes nothing, and puts by hand what it has read.
     WarmUp,
     /// It writes as a migration does.
@@ -123,7 +138,7 @@ impl Scenario {
             true => Duration::from_secs(5),
             false => millis(1.0, 60.0),
         };
-        let has_tags = chance(0.4);
+        let tags = one_of([Tags::None, Tags::None, Tags::FromId, Tags::FromResult]);
         let mut writers = odds.some_of([
             Evict,
             EvictBatch,
@@ -133,8 +148,11 @@ impl Scenario {
             PutByResult,
             Transaction,
             GivenTransaction,
+            WillEvict,
         ]);
-        writers.extend((has_tags && chance(0.6)).then_some(EvictTag));
+        if tags != Tags::None {
+            writers.extend(Odds(0.5).some_of([EvictTag, WillEvictTag]));
+        }
         writers.extend(writers.is_empty().then_some(Evict));
         writers.extend(chance(0.05).then_some(Clear));
         let faults = Odds(0.4).some_of([
@@ -166,7 +184,8 @@ impl Scenario {
         let is_prompt = query < lease / 4
             && neglected_share == 0.0
             && faults.iter().all(|fault| *fault == KilledProcess);
-        writers.extend((is_prompt && !writers.contains(&Clear) && chance(0.1)).then_some(WarmUp));
+        let can_put_by_hand = is_prompt && !writers.contains(&Clear);
+        writers.extend((can_put_by_hand && chance(0.1)).then_some(WarmUp));
         let may_lag = !writers.contains(&Clear) && chance(0.15);
         Self {
             polls: 120_000,
@@ -188,7 +207,7 @@ impl Scenario {
             write_share: one_of([0.0, 0.002, 0.002, 0.02, 0.1]),
             hot_writes: chance(0.3).then(|| query.mul_f64(0.2 + 0.8 * fastrand::f64())),
             ttl: millis(300.0, 60_000.0).max(4 * query),
-            has_tags,
+            tags,
             has_large_row: odds.one_of([true]),
             lease,
             max_loads: odds.one_of([1, 2, 8].map(Some)),
@@ -220,8 +239,14 @@ impl Scenario {
         self.readers.iter().any(is_such)
     }
 
+    pub(super) fn has_storage(&self, storage: Storage) -> bool {
+        self.has_reader(|reader| {
+            reader.storage == storage || reader.is_nesting() && reader.storage_of_parts == storage
+        })
+    }
+
     pub(super) fn has_nesting(&self) -> bool {
-        self.has_reader(|reader| matches!(reader.shape, Shape::Page(_) | Shape::View))
+        self.has_reader(Reader::is_nesting)
     }
 
     pub(super) fn has_limits(&self) -> bool {
@@ -255,6 +280,10 @@ impl Writer {
 }
 
 impl Reader {
+    fn is_nesting(&self) -> bool {
+        matches!(self.shape, Shape::Page(_) | Shape::View)
+    }
+
     fn draw(odds: Odds, query: Duration) -> Self {
         use Shape::*;
         let shape = one_of([Row, Row, Row, Batch, Batch, Page(1), Page(1), Page(3), View]);
@@ -266,10 +295,15 @@ impl Reader {
                 Storage::RedisAndLocal,
                 Storage::LocalOnly,
             ]),
+            storage_of_parts: match chance(0.2) {
+                true => Storage::LocalOnly,
+                false => one_of([Storage::Redis, Storage::RedisAndLocal]),
+            },
             lock: !odds.one_of([true]),
             wait: odds.one_of([Some(up_to(2 * query))]),
             stale: odds.one_of([Duration::from_secs(20)]),
             spawn: shape != Batch && odds.one_of([true]),
+            insists_on_parts: odds.one_of([true]),
             max_loads: odds.one_of([1, 3].map(Some)),
             refresh_share: odds.one_of([0.01]),
         }

@@ -15,7 +15,7 @@ use super::body::Body;
 use super::database::{Failed, Row};
 use super::promises::Entry;
 use super::run::Run;
-use super::scenario::{Reader, Shape, Storage};
+use super::scenario::{Reader, Shape, Storage, Tags};
 use crate::__private::{
     Batch, CannotHold, Question, ReturnKind, Rules, Single, Target, Traits, current, local_only,
     origin, read, rows_by, spawn,
@@ -58,7 +58,8 @@ impl Read {
             .clone()
             .select(vec![id])
             .map(|rows| Ok(rows?.remove(0)));
-        self.cached(row_key(id), policy, body).await
+        self.cached(row_key(id), policy, self.run.result_tags(), body)
+            .await
     }
 
     async fn batch(self, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
@@ -73,7 +74,7 @@ impl Read {
         };
         read(
             Some(target),
-            rules.traits(Traits::by_equality),
+            with_tags(rules, self.run.result_tags()),
             CannotHold,
             |ids| self.select(ids),
         )
@@ -99,13 +100,17 @@ impl Read {
             load.succeed();
             Ok(answer)
         };
-        let policy = self.policy().track(true);
-        async move { self.cached(key!("page:<level>:<id>"), policy, body).await }.boxed()
+        let policy = self.policy_of_outer();
+        async move {
+            self.cached(key!("page:<level>:<id>"), policy, None, body)
+                .await
+        }
+        .boxed()
     }
 
     async fn view(self, id: usize) -> Result<Answer, Failed> {
         static TENANT: Question = Question::of_value("tenant", "tenant");
-        let mut policy = self.policy().track(true);
+        let mut policy = self.policy_of_outer();
         origin(&mut policy).field(&TENANT, &self.tenant, Some(|tenant| *tenant));
         let tenant = Some(self.tenant);
         let body = self.part().row(id).map(move |row| {
@@ -114,7 +119,7 @@ impl Read {
                 tenant,
             })
         });
-        self.cached(key!("view:<id>"), policy, body).await
+        self.cached(key!("view:<id>"), policy, None, body).await
     }
 
     async fn select(self, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {
@@ -124,20 +129,23 @@ impl Read {
         Ok(rows)
     }
 
-    /// The call that its body makes. A part that stays in its process could not be tracked.
+    /// The call that its body makes.
     fn part(&self) -> Self {
-        let storage = match self.reader.storage {
-            Storage::LocalOnly => Storage::Redis,
-            storage => storage,
-        };
         Self {
             reader: Reader {
-                storage,
+                storage: self.reader.storage_of_parts,
                 ..self.reader
             },
             is_refresh: false,
             is_nested: true,
             ..self.clone()
+        }
+    }
+
+    fn policy_of_outer(&self) -> Policy {
+        match self.reader.insists_on_parts {
+            true => self.policy().track(true),
+            false => self.policy(),
         }
     }
 
@@ -160,6 +168,7 @@ impl Read {
         &self,
         key: Key,
         policy: Policy,
+        tags: ResultTags<T>,
         body: impl Future<Output = Result<T, Failed>> + Send + 'static,
     ) -> Result<T, Failed>
     where
@@ -172,7 +181,7 @@ impl Read {
             Storage::RedisAndLocal => Rules::local(layout),
             Storage::LocalOnly => Rules::local_only(layout),
         };
-        let rules = rules.traits(Traits::by_equality);
+        let rules = with_tags(rules, tags);
         if self.reader.storage != Storage::Redis
             && let Some(hit) = rules.local_hit(&mut target)
         {
@@ -185,14 +194,28 @@ impl Read {
     }
 }
 
+type ResultTags<T> = Option<fn(&T) -> Vec<Key>>;
+
 impl Run {
     pub(super) fn tagged(&self, policy: Policy, id: usize) -> Policy {
-        self.scenario
-            .has_tags
-            .then(|| tag(id))
-            .into_iter()
-            .fold(policy, Policy::tag)
+        match self.scenario.tags {
+            Tags::FromId => policy.tag(tag(id)),
+            Tags::None | Tags::FromResult => policy,
+        }
     }
+
+    pub(super) fn result_tags(&self) -> ResultTags<Row> {
+        (self.scenario.tags == Tags::FromResult).then_some(|row| vec![tag(row.id)])
+    }
+}
+
+/// Also compares by equality, as the attributes do.
+pub(super) fn with_tags<R: 'static, T: PartialEq + 'static, L>(
+    rules: Rules<'static, R, T, L>,
+    tags: ResultTags<T>,
+) -> Rules<'static, R, T, L> {
+    tags.into_iter()
+        .fold(rules.traits(Traits::by_equality), Rules::tags)
 }
 
 pub(super) fn batch_of(

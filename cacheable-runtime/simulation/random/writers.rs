@@ -7,17 +7,18 @@ use super::database::{Failed, Row};
 use super::promises::WriterId;
 use super::run::Run;
 use super::scenario::{Writer, up_to};
-use super::service::{batch_of, row_key, tag};
+use super::service::{batch_of, row_key, tag, with_tags};
 use crate::__private::{
-    CannotHold, Eviction, ReturnKind, Rules, Single, Target, Traits, current, evict, put,
-    put_by_result,
+    CannotHold, Eviction, ReturnKind, Rules, Single, Target, current, evict, put, put_by_result,
 };
 use crate::call::codegen::error_holding::CanHold;
 use crate::simulation::executor::sleep;
-use crate::{Cache, Policy, in_transaction, key};
+use crate::{Cache, Policy, in_transaction, key, will_evict, will_evict_tag};
 
 /// The most time between the return of a writer that is given a transaction, and the commit.
 pub(super) const REST_OF_TRANSACTION: Duration = Duration::from_secs(4);
+
+pub(super) const KEY_FROM_RESULT: &str = "row:<result.id>";
 
 impl Run {
     pub(super) async fn write(
@@ -38,7 +39,12 @@ impl Run {
         let eviction = || Eviction::new(current(), kind());
         let of_keys = || eviction().keys(ids.iter().copied().map(row_key));
         let policy = |id| self.tagged(Policy::ttl(self.scenario.ttl), id);
-        let rules = || Rules::new(Single::new(ReturnKind::fallible())).traits(Traits::by_equality);
+        let rules = || {
+            with_tags(
+                Rules::new(Single::new(ReturnKind::fallible())),
+                self.result_tags(),
+            )
+        };
         let first = |rows: Result<Vec<Row>, Failed>| Ok::<_, Failed>(rows?.remove(0));
         match writer {
             Writer::Evict => drop(evict(Some(of_keys()), kind(), CanHold, update).await?),
@@ -78,6 +84,16 @@ impl Run {
                 sleep(up_to(REST_OF_TRANSACTION)).await;
                 self.update(ids, id).await?;
             }
+            Writer::WillEvict | Writer::WillEvictTag => {
+                let body = async || {
+                    match writer {
+                        Writer::WillEvict => will_evict(row_key(ids[0])).await,
+                        _ => will_evict_tag(tag(ids[0])).await,
+                    }
+                    update().await
+                };
+                evict(Some(eviction()), kind(), CanHold, body).await?;
+            }
             Writer::Put => {
                 let target = Target::new(current(), row_key(ids[0]), policy(ids[0]));
                 put(target, true, rules(), CanHold, async || {
@@ -91,7 +107,7 @@ impl Run {
                 put(
                     target,
                     true,
-                    Rules::new(batch).traits(Traits::by_equality),
+                    with_tags(Rules::new(batch), self.result_tags()),
                     CannotHold,
                     update,
                 )
@@ -104,7 +120,7 @@ impl Run {
                     target,
                     true,
                     rules(),
-                    |row: &Row| row_key(row.id),
+                    (KEY_FROM_RESULT, |row: &Row| row_key(row.id)),
                     CanHold,
                     body,
                 )

@@ -99,6 +99,9 @@ impl Commands {
     }
 
     pub(super) fn run(&mut self, words: &[Bytes]) -> Reply {
+        if words[0] == "INFO" {
+            return Reply::text(&self.info);
+        }
         if let Some(log) = &mut self.log {
             log.push(words.to_vec());
         }
@@ -133,7 +136,6 @@ impl Commands {
                 keys.get(key)
                     .map(|(_, last)| *last = millis() + number(life)),
             ),
-            (b"INFO", _) => Reply::text(&self.info),
             (b"TIME", []) => {
                 let time = unix_time();
                 let parts = [time.as_secs(), time.subsec_micros().into()];

@@ -40,6 +40,8 @@ struct Writer {
     is_marked: bool,
     ended: Option<Time>,
     delivered: Option<Time>,
+    /// By when its evictions were last sent again, after Redis had forgotten them.
+    repeated: Time,
     /// Its writes that can be read only after this bind nobody: for now, and for good.
     suspended_after: Time,
     lost_after: Time,
@@ -69,6 +71,7 @@ impl Freshness {
             is_marked: false,
             ended: None,
             delivered: None,
+            repeated: Time::ZERO,
             suspended_after: Time::MAX,
             lost_after: Time::MAX,
         });
@@ -124,7 +127,10 @@ impl Freshness {
     pub fn note_loss(&mut self, since: Time, after: Time, is_mended: bool) {
         for (id, writer) in self.writers.iter_mut().enumerate() {
             let is_dead = self.dead.contains(&writer.process);
-            if writer.delivered.is_some_and(|delivered| delivered < since) {
+            if writer
+                .delivered
+                .is_some_and(|delivered| delivered.max(writer.repeated) < since)
+            {
                 continue;
             }
             if !is_mended || is_dead || writer.ended.is_some() && writer.began + REMEMBERED < now()
@@ -132,6 +138,7 @@ impl Freshness {
                 writer.lost_after = writer.lost_after.min(after);
             } else {
                 writer.suspended_after = writer.suspended_after.min(after);
+                writer.repeated = self.disturbed_until;
                 self.at_risk.push(id);
             }
         }

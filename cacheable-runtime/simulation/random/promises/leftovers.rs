@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::simulation::executor::sleep;
 use crate::simulation::process::Process;
+use crate::simulation::random::writers::KEY_FROM_RESULT;
 use crate::simulation::redis::Redis;
 
 /// Longer than any entry lives, and than any unlock or connection is tried again.
@@ -23,12 +24,13 @@ pub async fn check_nothing_is_left(redis: &Redis, processes: Vec<Process>, was_c
     let mut ends = Vec::new();
     for Process { cache, machine } in processes {
         let stats = cache.stats();
+        // A put that is keyed by its result is counted if it is dropped.
+        let of_late_puts = stats
+            .template(KEY_FROM_RESULT)
+            .map_or(0, |stats| stats.lost_evictions);
+        let lost = stats.lost_evictions - of_late_puts;
         assert_eq!(
-            [
-                stats.loads_in_flight,
-                stats.queued_callers,
-                stats.lost_evictions
-            ],
+            [stats.loads_in_flight, stats.queued_callers, lost],
             [0; 3],
             "{stats:?}"
         );

@@ -26,7 +26,7 @@ pub struct Loads {
 impl Loads {
     pub fn note_eviction(&mut self, scenario: &Scenario, ids: &[usize]) {
         // A process hears of its own eviction twice, and each time voids a load that has no lock.
-        let is_heard_twice = scenario.has_reader(|reader| reader.storage == Storage::LocalOnly);
+        let is_heard_twice = scenario.has_storage(Storage::LocalOnly);
         self.allow(1 + usize::from(is_heard_twice), ids);
     }
 
