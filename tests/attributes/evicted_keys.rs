@@ -1,6 +1,7 @@
 //! An eviction's expression may give any number of keys.
 
 use std::borrow::Borrow;
+use std::num::ParseIntError;
 
 use cacheable_runtime::{Cache, Key, Policy, cache_evict, key};
 
@@ -88,4 +89,27 @@ async fn from_the_result_and_for_each_id_of_a_batch() {
         vec![3, 4]
     }
     assert_eq!(evicted_by(write(&[0, 2])).await, [1, 3, 4]);
+}
+
+#[tokio::test]
+async fn an_expression_that_awaits_and_may_fail() {
+    async fn id_of(slug: &str) -> Result<u64, ParseIntError> {
+        tokio::task::yield_now().await;
+        slug.parse()
+    }
+
+    #[cache_evict(key = post(id_of(slug).await?))]
+    async fn write(slug: &str) -> Result<(), ParseIntError> {
+        assert_eq!(slug, "3", "the body runs only once the key is known");
+        Ok(())
+    }
+
+    fn sendable<F: Send>(call: F) -> F {
+        call
+    }
+    assert_eq!(evicted_by(sendable(write("3"))).await, [3]);
+    assert_eq!(
+        evicted_by(async { write("x").await.unwrap_err() }).await,
+        [0; 0]
+    );
 }

@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use cacheable_runtime::key;
+use cacheable_runtime::{Cache, cacheable, key};
 use serde::{Deserialize, Serialize};
 use test_harness::patient;
 use test_support::{Gate, Server, eventually};
@@ -43,9 +43,10 @@ pub fn after_list(entry: &[u8], at: usize) -> usize {
 pub fn as_released(entry: &[u8]) -> Vec<u8> {
     let flags_at = after_list(entry, TAGS_AT);
     let parts_at = flags_at + 33;
-    let (flags, format) = match entry[flags_at] {
-        0 => (&[][..], 1),
-        _ => (&entry[flags_at..=flags_at], 2),
+    // It had no flag for an entry that may lack parts.
+    let (flags, format) = match entry[flags_at] & !8 {
+        0 => (vec![], 1),
+        flags => (vec![flags], 2),
     };
     let facts_at = if entry[flags_at] & 1 == 0 {
         parts_at
@@ -61,7 +62,7 @@ pub fn as_released(entry: &[u8]) -> Vec<u8> {
         &[format],
         &entry[5..13],
         &entry[14..flags_at],
-        flags,
+        &flags,
         &entry[parts_at..facts_at],
         &entry[facts_at + 4..],
     ];
@@ -423,4 +424,30 @@ async fn marks_and_the_lock_that_has_met_one() {
         let number = stored_text(&server, &format!("shop:{{shop:%clear:{copy}}}:tag"));
         assert!(now.abs_diff(number.parse::<u64>().unwrap() / 1000) < 60);
     }
+}
+
+#[tokio::test]
+async fn a_tags_trace_and_a_stand_in() {
+    #[cacheable(key = "kept", ttl = 60, local = "only", cache = cache)]
+    async fn kept(cache: &Cache) {}
+
+    #[cacheable(key = "outer", ttl = 60, cache = cache)]
+    async fn outer(cache: &Cache) {
+        kept(cache).await;
+    }
+
+    let server = Server::start();
+    let cache = Cache::builder()
+        .url(server.url())
+        .namespace("shop")
+        .build()
+        .unwrap();
+    cache.evict_tag(key!("users")).await;
+    let trace = "shop:{shop:users}:trace:{shop:users}:tag";
+    assert!(is_hex(&stored_text(&server, trace), 13));
+    assert!((3_020..=33_020).contains(&server.query::<u64>(&["PTTL", trace])));
+
+    outer(&cache).await;
+    let stand_in = server.get("shop:kept").unwrap();
+    assert_eq!((&stand_in[..5], stand_in.len()), (&b"\xC1CBL\0"[..], 13));
 }

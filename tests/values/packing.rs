@@ -13,6 +13,9 @@ const FORMAT_AT: usize = 4;
 /// Of an entry without tags.
 const FLAGS_AT: usize = TAGS_AT + 4;
 
+/// The flag by which format 3 says that an entry may lack parts.
+const OF_PUT: u8 = 8;
+
 fn text() -> String {
     "hunter2 ".repeat(16)
 }
@@ -59,7 +62,7 @@ async fn only_a_large_value_that_gets_smaller_is_compressed() {
     for (value, flags) in [("a".repeat(90), 0), (noise, 0), ("a".repeat(1_000_000), 2)] {
         store(&packing, key!("value"), Some(value.clone())).await;
         let stored = server.get("value").unwrap();
-        assert!(stored[FLAGS_AT] == flags && stored.len() < 5000);
+        assert!(stored[FLAGS_AT] == flags | OF_PUT && stored.len() < 5000);
         assert_eq!(get(&plain, key!("value")).await, Some(Some(value)));
     }
     let small = cache(&server, |cache| cache.max_value_size(999_999));
@@ -251,7 +254,8 @@ async fn the_pinned_entries_open() {
     tracked[35..43].copy_from_slice(&bytes(TRACKED)[35..43]);
     tracked[56..69].copy_from_slice(&bytes(PART)[..13]);
     assert_eq!(sealed(tracked), bytes(TRACKED));
-    let encrypted = written("encrypted");
+    let mut encrypted = written("encrypted");
+    encrypted[FLAGS_AT] ^= OF_PUT;
     assert_eq!(
         (&encrypted[14..32], encrypted.last_chunk::<4>()),
         (&bytes(ENCRYPTED)[13..31], bytes(ENCRYPTED).last_chunk())

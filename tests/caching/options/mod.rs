@@ -16,5 +16,6 @@ mod refresh;
 mod spawn;
 mod stale;
 mod track;
+mod track_gaps;
 mod verify;
 mod wait;

@@ -1,43 +1,43 @@
-//! `track`: an entry follows the cached calls that its body has made.
+//! An entry follows the cached calls that its body has made.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use cacheable_runtime::{Cache, Policy, cacheable, key};
+use cacheable_runtime::{Cache, Policy, cache_put, cacheable, key};
 use test_harness::{
     Answer, Caller, Failed, HOUR, Site, Table, on_each_store, put_tagged, read, read_tagged, write,
     write_by_tag,
 };
-use test_support::{Logs, eventually};
+use test_support::eventually;
 
-#[cacheable(key = key!("page:<caller.id>"), ttl = "1h", track = true, cache = caller.cache)]
-async fn page(caller: Caller) -> Answer {
+#[cacheable(key = key!("page:<caller.id>"), ttl = "1h", cache = caller.cache)]
+pub(super) async fn page(caller: Caller) -> Answer {
     read_tagged(caller).await
 }
 
-#[cacheable(key = key!("page:<caller.id>"), ttl = "1h", cache = caller.cache)]
+#[cacheable(key = key!("page:<caller.id>"), ttl = "1h", track = false, cache = caller.cache)]
 async fn untracked_page(caller: Caller) -> Answer {
     read_tagged(caller).await
 }
 
-#[cacheable(key = "site:<caller.id>", ttl = "1h", track = true, spawn = true, cache = caller.cache)]
+#[cacheable(key = "site:<caller.id>", ttl = "1h", spawn = true, cache = caller.cache)]
 async fn whole_site(caller: Caller) -> Answer {
     page(caller).await
 }
 
-#[cacheable(key = "front:<caller.id>", ttl = "1h", track = true, local = true, cache = caller.cache)]
+#[cacheable(key = "front:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
 async fn front(caller: Caller) -> Answer {
     page(caller).await
 }
 
-#[cacheable(key = "kept:<caller.id>", ttl = "1h", track = true, local = "only", cache = caller.cache)]
+#[cacheable(key = "kept:<caller.id>", ttl = "1h", local = "only", cache = caller.cache)]
 async fn kept(caller: Caller) -> Answer {
     Ok(kept_row(caller.clone()).await? + page(caller.on_row(2)).await?)
 }
 
 #[cacheable(key = key!("row:<caller.id>"), ttl = "1h", local = "only", cache = caller.cache)]
-async fn kept_row(caller: Caller) -> Answer {
+pub(super) async fn kept_row(caller: Caller) -> Answer {
     caller.select().await
 }
 
@@ -49,12 +49,12 @@ async fn rows(caller: Caller, ids: Vec<u64>) -> HashMap<u64, u64> {
         .collect()
 }
 
-#[cacheable(key = "sum:<count>", ttl = "1h", track = true, cache = caller.cache, skip(caller))]
-async fn sum(caller: Caller, count: u64) -> u64 {
+#[cacheable(key = "sum:<count>", ttl = "1h", cache = caller.cache, skip(caller))]
+pub(super) async fn sum(caller: Caller, count: u64) -> u64 {
     rows(caller, (0..count).collect()).await.values().sum()
 }
 
-fn loads(caller: &Caller, template: &str) -> u64 {
+pub(super) fn loads(caller: &Caller, template: &str) -> u64 {
     caller
         .cache
         .stats()
@@ -69,6 +69,7 @@ on_each_store!(
     joined_spawned_and_hand_written_calls_are_parts,
     each_id_of_a_tracked_batch_follows_the_parts,
     an_untracked_entry_is_a_miss_and_an_untracked_reader_checks_the_parts,
+    a_puts_entry_never_outlives_a_part,
     a_crowd_loads_once_after_a_part_comes_back_unchanged,
 );
 on_each_store!(subscribed: local_copies_follow_the_parts, a_part_that_another_caller_kept_here_counts_as_its_own);
@@ -88,7 +89,7 @@ async fn every_kind_of_write_reaches_an_entry_three_deep(site: Site) {
 }
 
 async fn a_write_while_the_outer_body_runs_wins(site: Site) {
-    #[cacheable(key = "slow:<caller.id>", ttl = "1h", track = true, local = true, cache = caller.cache)]
+    #[cacheable(key = "slow:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
     async fn slow_page(caller: Caller) -> Answer {
         let row = read(Caller::new(caller.cache.clone(), caller.table.clone())).await?;
         caller.query(|_| row).await
@@ -150,7 +151,7 @@ async fn joined_spawned_and_hand_written_calls_are_parts(site: Site) {
         };
         caller
             .cache
-            .get_or_load(key!("total"), Policy::ttl(HOUR).track(true), load)
+            .get_or_load(key!("total"), Policy::ttl(HOUR), load)
             .await
     };
     assert_eq!(total(site.near()).await, Ok(3));
@@ -165,7 +166,7 @@ async fn joined_spawned_and_hand_written_calls_are_parts(site: Site) {
 }
 
 async fn each_id_of_a_tracked_batch_follows_the_parts(site: Site) {
-    #[cacheable(key = "card:<id>", ttl = "1h", track = true, batch(id in ids), cache = caller.cache, skip(caller))]
+    #[cacheable(key = "card:<id>", ttl = "1h", batch(id in ids), cache = caller.cache, skip(caller))]
     async fn cards(caller: Caller, ids: Vec<u64>) -> HashMap<u64, u64> {
         rows(caller, ids).await
     }
@@ -184,18 +185,45 @@ async fn each_id_of_a_tracked_batch_follows_the_parts(site: Site) {
 }
 
 async fn an_untracked_entry_is_a_miss_and_an_untracked_reader_checks_the_parts(site: Site) {
+    #[cacheable(key = key!("page:<caller.id>"), ttl = "1h", track = true, cache = caller.cache)]
+    async fn strict_page(caller: Caller) -> Answer {
+        read_tagged(caller).await
+    }
+
     assert_eq!(untracked_page(site.far()).await, Ok(1));
     write(site.far()).await.unwrap();
     assert_eq!(untracked_page(site.far()).await, Ok(1));
-    assert_eq!(page(site.near()).await, Ok(2));
+    assert_eq!(strict_page(site.near()).await, Ok(2));
     write(site.far()).await.unwrap();
     assert_eq!(untracked_page(site.far()).await, Ok(3));
+}
+
+async fn a_puts_entry_never_outlives_a_part(site: Site) {
+    #[cache_put(key = "page:<caller.id>", ttl = "1h", cache = caller.cache)]
+    async fn rebuild_page(caller: Caller) -> Answer {
+        read_tagged(caller).await
+    }
+
+    // This process has not yet seen that a page has parts.
+    assert_eq!(rebuild_page(site.far()).await, Ok(1));
+    assert_eq!(page(site.near()).await, Ok(1));
+    assert_eq!(loads(&site.near(), "page:<caller.id>"), 0);
+    write(site.far()).await.unwrap();
+    assert_eq!(page(site.near()).await, Ok(2));
+
+    // Now it has, and takes no entry that may lack one.
+    site.far()
+        .cache
+        .put(key!("page:1"), &2, Policy::ttl(HOUR))
+        .await;
+    write(site.far()).await.unwrap();
+    assert_eq!(page(site.near()).await, Ok(3));
 }
 
 async fn a_crowd_loads_once_after_a_part_comes_back_unchanged(site: Site) {
     static BODIES: Mutex<Vec<Arc<Table>>> = Mutex::new(Vec::new());
 
-    #[cacheable(key = "plain:<caller.id>", ttl = "1h", track = true, cache = caller.cache)]
+    #[cacheable(key = "plain:<caller.id>", ttl = "1h", cache = caller.cache)]
     async fn plain_page(caller: Caller) -> Answer {
         BODIES.lock().unwrap().push(caller.table.clone());
         read(caller).await
@@ -240,12 +268,12 @@ async fn local_copies_follow_the_parts(site: Site) {
 }
 
 async fn a_part_that_another_caller_kept_here_counts_as_its_own(site: Site) {
-    #[cacheable(key = key!("view:<n>"), ttl = "1h", track = true, local = "only", cache = caller.cache, skip(caller))]
+    #[cacheable(key = key!("view:<n>"), ttl = "1h", local = "only", cache = caller.cache, skip(caller))]
     async fn view(caller: Caller, n: u8) -> Answer {
         kept_row(caller).await
     }
 
-    #[cacheable(key = "shared", ttl = "1h", track = true, cache = caller.cache, skip(caller))]
+    #[cacheable(key = "shared", ttl = "1h", cache = caller.cache, skip(caller))]
     async fn shared(caller: Caller) -> Answer {
         kept_row(caller).await
     }
@@ -262,8 +290,10 @@ async fn a_part_that_another_caller_kept_here_counts_as_its_own(site: Site) {
 
     assert_eq!(view(site.near().must_not_load(), 2).await, Ok(1));
     let stats = site.near().cache.stats();
-    assert_eq!(stats.template("shared").unwrap().errors, 1);
+    assert_eq!(stats.errors, 0);
+    assert_eq!(shared(site.far().must_not_load()).await, Ok(1));
     write(site.near()).await.unwrap();
+    assert_eq!(shared(site.far()).await, Ok(2));
     assert_eq!(view(site.near(), 2).await, Ok(2));
 }
 
@@ -274,7 +304,7 @@ async fn a_hit_takes_one_more_command_and_no_part_values() {
         "x".repeat(50_000)
     }
 
-    #[cacheable(key = "length", ttl = "1h", track = true, tags = ["lengths"], cache = cache)]
+    #[cacheable(key = "length", ttl = "1h", tags = ["lengths"], cache = cache)]
     async fn length(cache: &Cache) -> usize {
         futures_util::future::join_all((0..20).map(|id| text(cache, id)))
             .await
@@ -326,7 +356,7 @@ async fn an_entry_is_fresh_no_longer_than_its_oldest_part() {
         caller.select().await
     }
 
-    #[cacheable(key = "long:<caller.id>", ttl = "1h", track = true, local = true, cache = caller.cache)]
+    #[cacheable(key = "long:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
     async fn long(caller: Caller) -> Answer {
         brief(caller).await
     }
@@ -340,116 +370,4 @@ async fn an_entry_is_fresh_no_longer_than_its_oldest_part() {
     assert_eq!(long(site.near()).await, Ok(1));
     tokio::time::advance(Duration::from_secs(2)).await;
     assert_eq!(long(site.near()).await, Ok(2));
-}
-
-#[tokio::test]
-async fn a_call_that_leaves_no_entry_leaves_the_outer_value_uncached() {
-    #[cacheable(key = "refused", ttl = "1h", unless = |_| true, cache = cache)]
-    async fn refused(cache: &Cache) {}
-
-    #[cacheable(key = "passed-by", ttl = "1h", condition = false, cache = cache)]
-    async fn passed_by(cache: &Cache) {}
-
-    #[cacheable(key = "endless", ttl = "1h", cache = cache)]
-    async fn endless(cache: &Cache) {
-        std::future::pending().await
-    }
-
-    #[cacheable(key = "gappy:<case>", ttl = "1h", track = true, cache = caller.cache, skip(caller))]
-    async fn gappy(caller: Caller, case: u8) {
-        match case {
-            0 => _ = read(caller.failing()).await,
-            1 => refused(&caller.cache).await,
-            2 => passed_by(&caller.cache).await,
-            3 => _ = read(Caller::new(Cache::memory(), caller.table)).await,
-            4 => _ = read(Caller::new(Cache::disabled(), caller.table)).await,
-            5 => _ = futures_util::FutureExt::now_or_never(endless(&caller.cache)),
-            6 => _ = caller.cache.get::<u64>(key!("nothing")).await,
-            _ => _ = kept_row(caller).await,
-        }
-    }
-
-    let (site, logs) = (Site::memory(), Logs::capture());
-    for case in 0..8 {
-        gappy(site.near(), case).await;
-        gappy(site.near(), case).await;
-        let (stats, calls) = (site.near().cache.stats(), 2 * (u64::from(case) + 1));
-        let stats = stats.template("gappy:<case>").unwrap();
-        assert_eq!((stats.loads, stats.errors), (calls, calls), "case {case}");
-    }
-    let warnings = logs.warnings("gappy:<case>");
-    assert!(
-        matches!(&warnings[..], [only] if only.text.contains("`row:1` left no entry")),
-        "{warnings:?}"
-    );
-}
-
-#[tokio::test]
-async fn past_the_limit_a_value_is_returned_uncached_with_one_message() {
-    let (site, logs) = (Site::redis(), Logs::capture());
-    for count in [16_000, 16_000, 16_002, 16_002] {
-        assert_eq!(sum(site.near(), count).await, count / 2);
-    }
-    assert_eq!(loads(&site.near(), "sum:<count>"), 3);
-    assert_eq!(logs.warnings("more than 16000 parts").len(), 1);
-}
-
-#[tokio::test]
-async fn in_an_outage_callers_share_a_load_and_a_kept_value_follows_its_parts() {
-    let site =
-        Site::at(&test_harness::unreachable_url()).configured(|cache| cache.outage_ttl(HOUR));
-    let holder = site.near().park(page).await;
-    let waiter = site.near().queue(page).await;
-    assert_eq!(
-        (holder.finish().await, waiter.await.unwrap()),
-        (Ok(1), Ok(1))
-    );
-    assert_eq!(page(site.near().must_not_load()).await, Ok(1));
-    write(site.near()).await.unwrap();
-    assert_eq!(page(site.near()).await, Ok(2));
-}
-
-#[tokio::test]
-async fn in_an_outage_a_part_that_another_caller_loaded_counts_as_its_own() {
-    #[cacheable(key = key!("view:<n>"), ttl = "1h", track = true, cache = caller.cache, skip(caller))]
-    async fn view(caller: Caller, n: u8) -> Answer {
-        read(caller).await
-    }
-
-    let site =
-        Site::at(&test_harness::unreachable_url()).configured(|cache| cache.outage_ttl(HOUR));
-    // These came after the first load began, so they share a second.
-    let first = site.near().park(read).await;
-    let leader = site.near().queue(|caller| view(caller, 1)).await;
-    let follower = site.near().queue(|caller| view(caller, 2)).await;
-    assert_eq!(first.finish().await, Ok(1));
-    for call in [leader, follower] {
-        assert_eq!(call.await.unwrap(), Ok(1));
-    }
-
-    assert_eq!(view(site.near().must_not_load(), 2).await, Ok(1));
-    assert_eq!(site.loads(), 2);
-    write(site.near()).await.unwrap();
-    assert_eq!(view(site.near(), 2).await, Ok(2));
-}
-
-/// Until that eviction is delivered, the part is loaded without the cache.
-#[tokio::test]
-async fn a_dropped_writer_of_a_part_is_no_fault_of_the_tracked_function() {
-    #[cacheable(key = "blameless", ttl = "1h", track = true, cache = caller.cache)]
-    async fn blameless(caller: Caller) -> Answer {
-        read(caller).await
-    }
-
-    let (site, net) = Site::proxied();
-    let logs = Logs::capture();
-    assert_eq!(blameless(site.near()).await, Ok(1));
-    let eviction = net.proxy.hold_command("evict");
-    site.near().park(write).await.cancel().await;
-    eviction.reached().await;
-
-    assert_eq!(blameless(site.near()).await, Ok(2));
-    assert_eq!(logs.warnings("blameless").len(), 0);
-    assert_eq!(site.near().cache.stats().errors, 0);
-    eviction.release();
 }

@@ -45,7 +45,7 @@ async fn read_local_only(caller: Caller) -> Answer {
     caller.select().await
 }
 
-#[cacheable(key = "page:<caller.id>", ttl = "1h", track = true, local = true, cache = caller.cache)]
+#[cacheable(key = "page:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
 async fn read_page(caller: Caller) -> Answer {
     read_tagged(caller).await
 }

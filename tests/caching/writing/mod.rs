@@ -9,6 +9,8 @@ mod marks;
 mod own_writes;
 mod put;
 mod reader_races;
+mod result_tags;
 mod tags;
 mod transaction;
+mod will_evict;
 mod writer_races;

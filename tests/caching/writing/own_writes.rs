@@ -5,7 +5,7 @@ use test_harness::{Answer, Caller, Site, on_each_store, read, read_tagged};
 
 on_each_store!(subscribed: through_its_key_its_tag_or_a_part, other_keys_hit, a_page_that_is_missing_is_not_stored);
 
-#[cacheable(key = "page:<caller.id>", ttl = "1h", track = true, local = true, cache = caller.cache)]
+#[cacheable(key = "page:<caller.id>", ttl = "1h", local = true, cache = caller.cache)]
 async fn page(caller: Caller) -> Answer {
     read_tagged(caller).await
 }

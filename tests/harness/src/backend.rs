@@ -136,7 +136,7 @@ impl Deployment {
         Self::new(tls.url(), [&**tls.node()])
     }
 
-    /// The keys that match `pattern` on all masters, sorted, but for the marks that every write leaves for a while.
+    /// The keys that match `pattern` on all masters, sorted, but for the marks and traces that every write leaves for a while.
     pub fn keys(&self, pattern: &str) -> Vec<String> {
         let keys_of = |master: &&Server| -> Vec<String> {
             let mut connection = master.connect().unwrap();
@@ -150,7 +150,7 @@ impl Deployment {
                 .unwrap()
         };
         let mut keys: Vec<_> = self.masters.iter().flat_map(keys_of).collect();
-        keys.retain(|key| !key.contains("}:marks:{"));
+        keys.retain(|key| !key.contains("}:marks:{") && !key.contains("}:trace:{"));
         keys.sort();
         keys
     }

@@ -199,7 +199,7 @@ async fn no_event_at_any_level_shows_a_value() {
         result
     }
     #[cache_put(key = "vault:<id>", ttl = 300)]
-    #[cache_evict(key = "token:<text:hash>")]
+    #[cache_evict(key = key!("token:<text:hash>"))]
     async fn write(id: u8, text: &str) -> String {
         text.to_owned()
     }

@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use cacheable_runtime::{Cache, cache_evict, cacheable};
+use cacheable_runtime::{Cache, cache_evict, cacheable, key};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use test_harness::cache_at;
 use test_support::{Gate, Server, eventually};
@@ -108,7 +108,7 @@ async fn loads_and_waits_are_timed_in_seconds() {
 
 #[tokio::test]
 async fn an_outage_can_be_alerted_on() {
-    #[cache_evict(key = "unreachable", cache = cache)]
+    #[cache_evict(key = key!("unreachable"), cache = cache)]
     async fn change(cache: &Cache) {}
 
     LazyLock::force(&RECORDER);

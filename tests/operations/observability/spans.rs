@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use cacheable_runtime::{Cache, cache_evict, cache_put, cacheable};
+use cacheable_runtime::{Cache, cache_evict, cache_put, cacheable, key};
 use test_support::{Gate, Logs, eventually};
 use tracing::{Instrument, Span, info_span};
 
@@ -30,8 +30,8 @@ async fn every_kind_of_body_runs_in_its_callers_span() {
     async fn batch(ids: &[u8]) -> HashMap<u8, String> {
         HashMap::from([(ids[0], current_span().await)])
     }
-    #[cache_put(key = "put", ttl = 300)]
-    #[cache_evict(key = "evicted")]
+    #[cache_put(key = key!("put"), ttl = 300)]
+    #[cache_evict(key = key!("evicted"))]
     async fn write() -> String {
         current_span().await
     }

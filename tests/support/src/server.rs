@@ -126,11 +126,11 @@ impl Server {
         self.query::<()>(&[b"SET", key.as_bytes(), value.as_ref()]);
     }
 
-    /// The keys of database 0, sorted, but for the marks that every write leaves for a while.
+    /// The keys of database 0, sorted, but for the marks and traces that every write leaves for a while.
     #[track_caller]
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
-        keys.retain(|key| !key.contains("}:marks:{"));
+        keys.retain(|key| !key.contains("}:marks:{") && !key.contains("}:trace:{"));
         keys.sort();
         keys
     }
