@@ -1,7 +1,7 @@
 //! The connection pool and the schema, for SQLite, MySQL or MariaDB.
 
 use sqlx::any::AnyPoolOptions;
-use sqlx::{AnyPool, AssertSqlSafe};
+use sqlx::{Any, AnyPool, AssertSqlSafe, Transaction};
 
 pub const CONNECTIONS: usize = 10;
 
@@ -11,15 +11,25 @@ pub async fn open(url: &str) -> sqlx::Result<AnyPool> {
         .max_connections(CONNECTIONS as u32)
         .connect(url)
         .await?;
-    let id = match pool.acquire().await?.backend_name() {
-        "SQLite" => "id INTEGER PRIMARY KEY AUTOINCREMENT",
-        _ => "id BIGINT PRIMARY KEY AUTO_INCREMENT",
+    // MySQL ignores case unless it is told not to.
+    let (id, ignore_case) = match pool.acquire().await?.backend_name() {
+        "SQLite" => ("id INTEGER PRIMARY KEY AUTOINCREMENT", "COLLATE NOCASE"),
+        _ => ("id BIGINT PRIMARY KEY AUTO_INCREMENT", ""),
     };
-    let profile = "name VARCHAR(255) NOT NULL, email VARCHAR(255) NOT NULL";
+    let text = "VARCHAR(255) NOT NULL";
     let schema = format!(
-        "CREATE TABLE IF NOT EXISTS users ({id}, {profile});
-         CREATE TABLE IF NOT EXISTS former_users (id BIGINT NOT NULL, {profile});"
+        "CREATE TABLE IF NOT EXISTS users ({id}, name {text} {ignore_case} UNIQUE, email {text});
+         CREATE TABLE IF NOT EXISTS former_users (id BIGINT NOT NULL, name {text}, email {text});
+         CREATE TABLE IF NOT EXISTS posts ({id}, author BIGINT NOT NULL, title {text});"
     );
     sqlx::raw_sql(AssertSqlSafe(schema)).execute(&pool).await?;
     Ok(pool)
+}
+
+/// In a task of its own. If a client hangs up during sqlx's `BEGIN`, the connection goes back to the pool inside a
+/// transaction, and from then on reads old rows and commits nothing.
+pub async fn begin(pool: &AnyPool) -> sqlx::Result<Transaction<'static, Any>> {
+    let pool = pool.clone();
+    let task = tokio::spawn(async move { pool.begin().await });
+    task.await.unwrap_or(Err(sqlx::Error::WorkerCrashed))
 }

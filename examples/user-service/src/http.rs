@@ -3,12 +3,13 @@
 use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use cacheable_runtime::Cache;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde::Deserialize;
 
+use crate::posts::{self, Post};
 use crate::users::{Profile, User, Users};
 
 const MAX_IDS: usize = 500;
@@ -20,6 +21,10 @@ pub fn routes(users: Users, metrics: PrometheusHandle) -> Router {
     Router::new()
         .route("/users", get(list).post(create))
         .route("/users/{id}", get(find).put(update).delete(delete))
+        .route("/users/{id}/posts", post(publish))
+        .route("/names/{name}", get(find_by_name))
+        .route("/names/{name}/email", put(set_email))
+        .route("/posts", get(list_posts))
         .route("/contacts/{ids}", get(contacts))
         .route("/ready", get(ready))
         .route("/metrics", get(async move || metrics.render()))
@@ -45,6 +50,18 @@ async fn find(State(users): State<Users>, Path(id): Path<i64>) -> Result<Json<Us
     users.find(id).await?.map(Json).ok_or(Failure::NoSuchUser)
 }
 
+async fn find_by_name(State(users): State<Users>, Path(name): Path<String>) -> Result<Json<User>> {
+    users
+        .find_by_name(&name)
+        .await?
+        .map(Json)
+        .ok_or(Failure::NoSuchUser)
+}
+
+async fn list_posts(State(users): State<Users>) -> Result<Json<Vec<Post>>> {
+    Ok(Json(posts::list(&users.pool).await?))
+}
+
 async fn contacts(State(users): State<Users>, Path(ids): Path<String>) -> Result<String> {
     Ok(users.contacts(&parse_ids(&ids)?).await?)
 }
@@ -67,10 +84,25 @@ async fn update(
 }
 
 async fn delete(State(users): State<Users>, Path(id): Path<i64>) -> Result<StatusCode> {
-    let existed = users.delete(id).await?;
-    existed
-        .then_some(StatusCode::NO_CONTENT)
-        .ok_or(Failure::NoSuchUser)
+    if_user_exists(users.delete(id).await?)
+}
+
+async fn set_email(
+    State(users): State<Users>,
+    Path(name): Path<String>,
+    Json(email): Json<String>,
+) -> Result<StatusCode> {
+    check_text("email", &email)?;
+    if_user_exists(users.set_email(&name, &email).await?)
+}
+
+async fn publish(
+    State(users): State<Users>,
+    Path(id): Path<i64>,
+    Json(title): Json<String>,
+) -> Result<StatusCode> {
+    check_text("title", &title)?;
+    if_user_exists(posts::create(&users.pool, id, &title).await?)
 }
 
 /// Ready without Redis too: taking every instance out of service would turn its outage into ours.
@@ -95,15 +127,25 @@ fn parse_ids(list: &str) -> Result<Vec<i64>> {
     Ok(ids)
 }
 
+fn if_user_exists(exists: bool) -> Result<StatusCode> {
+    exists
+        .then_some(StatusCode::NO_CONTENT)
+        .ok_or(Failure::NoSuchUser)
+}
+
 fn checked(profile: Profile) -> Result<Profile> {
-    for (field, text) in [("name", &profile.name), ("email", &profile.email)] {
-        if !(1..=MAX_TEXT).contains(&text.chars().count()) {
-            return Err(Failure::Invalid(format!(
-                "{field} must have 1 to {MAX_TEXT} characters"
-            )));
-        }
-    }
+    check_text("name", &profile.name)?;
+    check_text("email", &profile.email)?;
     Ok(profile)
+}
+
+fn check_text(field: &str, text: &str) -> Result<()> {
+    match text.chars().count() {
+        1..=MAX_TEXT => Ok(()),
+        _ => Err(Failure::Invalid(format!(
+            "{field} must have 1 to {MAX_TEXT} characters"
+        ))),
+    }
 }
 
 enum Failure {
@@ -123,6 +165,9 @@ impl IntoResponse for Failure {
         let (status, reason) = match self {
             Self::NoSuchUser => (StatusCode::NOT_FOUND, "no such user".to_owned()),
             Self::Invalid(reason) => (StatusCode::BAD_REQUEST, reason),
+            Self::Database(sqlx::Error::Database(error)) if error.is_unique_violation() => {
+                (StatusCode::CONFLICT, "that name is taken".to_owned())
+            }
             Self::Database(error) => {
                 tracing::error!(%error, "a query failed");
                 (

@@ -1,7 +1,8 @@
-//! A web service with a cached table of users. `users.rs` has all of the caching.
+//! A web service with cached users and posts. `users.rs` and `posts.rs` have all of the caching.
 
 mod database;
 mod http;
+mod posts;
 mod tuning;
 mod users;
 

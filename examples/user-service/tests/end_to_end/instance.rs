@@ -1,7 +1,9 @@
 //! One running copy of the service, and a client for it.
 
+use std::cell::RefCell;
 use std::fs::{self, File};
 use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use reqwest::{Client, Method, StatusCode};
 use serde_json::{Value, json};
@@ -11,7 +13,7 @@ use test_support::{PATIENCE, Process, eventually, free_port};
 pub struct Instance {
     address: String,
     client: Client,
-    pub process: Process,
+    pub process: RefCell<Process>,
     pub directory: TempDir,
 }
 
@@ -48,7 +50,7 @@ impl Instance {
         Self {
             address,
             client,
-            process,
+            process: process.into(),
             directory,
         }
     }
@@ -60,18 +62,31 @@ impl Instance {
         path: &str,
         body: Option<Value>,
     ) -> (StatusCode, Value) {
+        self.try_request(method, path, body, PATIENCE)
+            .await
+            .unwrap()
+    }
+
+    /// The same for a client that hangs up after `patience`, and an instance that may die.
+    pub async fn try_request(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<Value>,
+        patience: Duration,
+    ) -> reqwest::Result<(StatusCode, Value)> {
         let mut request = self
             .client
             .request(method, format!("http://{}{path}", self.address));
         if let Some(body) = body {
             request = request.json(&body);
         }
-        let response = request.send().await.unwrap();
-        let (status, text) = (response.status(), response.text().await.unwrap());
-        (
+        let response = request.timeout(patience).send().await?;
+        let (status, text) = (response.status(), response.text().await?);
+        Ok((
             status,
             serde_json::from_str(&text).unwrap_or(Value::String(text)),
-        )
+        ))
     }
 
     pub async fn get(&self, path: &str) -> (StatusCode, Value) {
@@ -119,13 +134,11 @@ impl Instance {
         value.map_or(0, |value| value.trim().parse().unwrap())
     }
 
-    pub async fn terminate(mut self) -> ExitStatus {
-        self.process.signal("TERM");
-        eventually("the service ends", async || {
-            self.process.exit_status().is_some()
-        })
-        .await;
-        self.process.exit_status().unwrap()
+    pub async fn terminate(self) -> ExitStatus {
+        let mut process = self.process.into_inner();
+        process.signal("TERM");
+        eventually("the service ends", async || process.exit_status().is_some()).await;
+        process.exit_status().unwrap()
     }
 }
 

@@ -3,6 +3,7 @@
 mod instance;
 mod mariadb;
 mod on_call;
+mod random;
 
 use futures_util::future::join_all;
 use reqwest::StatusCode;
@@ -181,7 +182,14 @@ async fn it_runs_on_sqlite_and_the_embedded_store() {
         [service.create("Ada").await, service.create("Grace").await],
         [1, 2]
     );
-    assert_eq!(service.name(1).await.unwrap(), "Ada");
+    assert_eq!(
+        [
+            service.name(1).await.unwrap(),
+            service.name(1).await.unwrap()
+        ],
+        ["Ada"; 2]
+    );
+    assert_eq!(service.get("/names/aDA").await.1["name"], "Ada");
     let hits = r#"cacheable_hits_total{template="user:<id>",source="shared"}"#;
     assert_eq!(service.metric(hits).await, 1);
 

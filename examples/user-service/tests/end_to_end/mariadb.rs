@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use test_support::{Process, eventually, free_port};
 
 pub struct MariaDb {
-    port: u16,
+    pub port: u16,
     admin: MySqlConnection,
     selects_taken: u64,
     _process: Process,

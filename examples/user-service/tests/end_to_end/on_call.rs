@@ -67,7 +67,7 @@ async fn what_is_in_a_key_why_it_is_old_who_holds_its_lock_and_clearing_it() {
         assert!(
             holder()
                 .unwrap()
-                .contains(&format!(":{}:", second.process.id()))
+                .contains(&format!(":{}:", second.process.borrow().id()))
         );
         database.run("UNLOCK TABLES").await;
     };
