@@ -28,6 +28,7 @@ pub(crate) struct Reporter {
 pub(crate) enum Problem {
     Clash,
     LongWait,
+    Deadlock,
     Unrenderable,
     TooLarge,
     /// A value of the type of this name cannot be stored.
@@ -45,6 +46,7 @@ pub(crate) enum Problem {
     Unencryptable,
     Untrackable,
     TooManyParts,
+    CostlyParts,
     TooManyTags,
     DroppedBeforeResult,
     ReaderInTransaction,
@@ -97,6 +99,8 @@ impl Reporter {
             | Problem::Unreadable(_)
             | Problem::Untrackable
             | Problem::TooManyTags
+            | Problem::CostlyParts
+            | Problem::Deadlock
             | Problem::DroppedBeforeResult
             | Problem::TooManyParts => {
                 tracing::warn!(%key, template, "{message}");

@@ -7,6 +7,7 @@ use super::key::Count;
 use super::policy::step;
 use crate::key::Key;
 use crate::options::Role;
+use crate::syntax::is_place;
 
 impl Expansion<'_> {
     pub(super) fn put(&self) -> TokenStream {
@@ -72,10 +73,16 @@ impl Expansion<'_> {
         let always = step("always", options.always.as_ref());
         let again = self.time_step("again_after", options.again_after.as_ref());
         let has_transaction = self.has_transaction();
-        let eviction = self.if_enabled(code!({
+        let mut eviction = self.if_enabled(code!({
             let __has_transaction = #has_transaction;
             #private::Eviction::new(#cache, __kind) #(#targets)* #always #again.with_transaction(__has_transaction)
         }));
+        // Its body may still call `will_evict`. But a computed cache may rely on the `condition`.
+        if options.condition.is_some() && options.cache.as_ref().is_none_or(is_place) {
+            eviction = code!(::core::option::Option::or_else(#eviction, || {
+                ::core::option::Option::Some(#private::Eviction::new(#cache, __kind))
+            }));
+        }
         let error_holding = self.error_holding();
         let body = self.body(TokenStream::new());
         code!(#private::evict(#eviction, __kind, #error_holding, move || #body))

@@ -107,3 +107,25 @@ fn a_load_that_outlasts_the_mark_of_a_killed_writer_is_brief() {
         assert_eq!(reading.call(joined(db)).await, Ok(2));
     });
 }
+
+#[test]
+fn a_tag_that_one_row_has_from_its_id_keeps_the_version_from_before_the_body() {
+    /// The manager of both is 1.
+    #[cacheable(key = "staff:<id>", ttl = "1h", batch(id in ids), tags = ["staff:<id>", "staff:<result.0>"])]
+    async fn staff(db: Db, ids: Vec<u64>) -> Vec<(u64, (u64, u64))> {
+        let version = db.select().await.unwrap();
+        ids.into_iter().map(|id| (id, (1, version))).collect()
+    }
+    on_each_seed(async |redis| {
+        let db = Db::default();
+        let both = process(&redis, Cache::builder());
+        both.call(async { Cache::current().evict_tag(key!("staff:1")).await })
+            .await;
+        let load = both.call(staff(db.taking(2 * LEASE), vec![1, 2]));
+        sleep(millis(100)).await;
+        db.update();
+        load.await;
+        sleep(LEASE + millis(10)).await;
+        assert_eq!(both.call(staff(db, vec![1])).await, [(1, (1, 2))]);
+    });
+}

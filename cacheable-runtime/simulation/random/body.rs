@@ -50,7 +50,11 @@ impl<'r> Body<'r> {
             reader.storage == Storage::LocalOnly && scenario.has_storage(Storage::RedisAndLocal);
         // A copy is never built into another entry.
         let is_own = reader.storage == Storage::LocalOnly && read.is_nested;
-        if loads_once && is_calm && !may_hang && !is_replaced && !is_own {
+        // A stored row replaces the stand-in of one that stays in its process, and so ends what was built on that.
+        let loses_stand_ins = matches!(entries[0], Entry::Page(..))
+            && scenario.has_reader(|reader| reader.storage_of_parts == Storage::LocalOnly)
+            && scenario.readers.len() > 1;
+        if loads_once && !loses_stand_ins && is_calm && !may_hang && !is_replaced && !is_own {
             let own = (reader.storage == Storage::LocalOnly).then_some(*process);
             for &entry in entries.iter().filter(|entry| read.is_storable(entry)) {
                 loads.count(entry, own, scenario.ttl, patience.troubles());

@@ -32,7 +32,8 @@ impl Cache {
     ///
     /// [`ErrorKind::Config`] if the quoted template of a writer can match none of a reader, a put's tag or a
     /// [`key!`](crate::key!), in any crate of the program. It would leave old values in silence. A program with no
-    /// reader passes. Write a key that only another program reads as `key!("…")`.
+    /// reader passes. Write a key that only another program reads as `key!("…")`. If that writer is in a dependency,
+    /// the same `key!` anywhere in your own code will do.
     pub fn install(&self) -> Result<(), Error> {
         templates::check_writers()?;
         let message = "this process already has a default cache; install one once, before the first cached call, or use `Cache::scope`";

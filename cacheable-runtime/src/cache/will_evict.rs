@@ -30,9 +30,9 @@ use crate::key::Key;
 ///
 /// | Where it is called | When the keys are evicted |
 /// |---|---|
-/// | In the body of a [`cache_evict`](macro@crate::cache_evict) or a [`cache_put`](macro@crate::cache_put) | When that ends, from its cache, also with `always = false` |
+/// | In the body of a [`cache_evict`](macro@crate::cache_evict) or a [`cache_put`](macro@crate::cache_put) | When that ends, from its cache, also with `always = false`. A false `condition` changes nothing, unless its `cache` is computed by a call: the last row then applies. |
 /// | In [`in_transaction`](crate::in_transaction) | When the outermost one ends |
-/// | Anywhere else, as in a task that those spawn, or under an eviction's false `condition` | At once. They then stay marked for `takeover_after`, so a write within that time is seen within one `lease`. |
+/// | Anywhere else, as in a task that those spawn | At once, from the default cache. They then stay marked for `takeover_after`, so a write within that time is seen within one `lease`. |
 pub fn will_evict<Count>(keys: impl Keys<Count>) -> Evicting<'static> {
     will_evict_as(keys.into_keys(), EvictionTarget::Entry)
 }

@@ -27,6 +27,11 @@ async fn a_call_that_passes_the_cache_by_on_purpose_is_a_query_of_the_bodys_own(
         read(caller).await
     }
 
+    #[cacheable(key = "spent:<caller.id>", ttl = |_| 0, cache = caller.cache)]
+    async fn spent(caller: Caller) -> Answer {
+        read(caller).await
+    }
+
     #[cacheable(key = key!("outer:<caller.id>"), ttl = "1h", cache = caller.cache)]
     async fn lower_layer(caller: Caller) -> Answer {
         read(caller).await
@@ -38,13 +43,14 @@ async fn a_call_that_passes_the_cache_by_on_purpose_is_a_query_of_the_bodys_own(
             1 => return passed_by(caller).await,
             2 => return unstored(caller).await,
             3 => return lower_layer(caller).await,
-            4 => _ = read(Caller::new(Cache::disabled(), caller.table.clone())).await,
+            4 => return spent(caller).await,
+            5 => _ = read(Caller::new(Cache::disabled(), caller.table.clone())).await,
             _ => _ = caller.cache.get::<u64>(key!("nothing")).await,
         }
         read(caller).await
     }
 
-    for id in 1..=5 {
+    for id in 1..=6 {
         for caller in [site.near(), site.near().must_not_load()] {
             assert_eq!(outer(caller.on_row(id)).await, Ok(1));
         }
@@ -222,4 +228,22 @@ async fn a_dropped_writer_of_a_part_is_no_fault_of_the_tracked_function() {
     assert_eq!(logs.warnings("blameless").len(), 0);
     assert_eq!(site.near().cache.stats().errors, 0);
     eviction.release();
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_window_ends_with_a_part_that_stays_in_its_process() {
+    #[cacheable(key = "brief", ttl = |_| 60, jitter = 0, local = "only", cache = caller.cache, skip(caller))]
+    async fn brief(caller: Caller) -> Answer {
+        caller.select().await
+    }
+
+    #[cacheable(key = "lasting", ttl = "1h", stale = "1h", cache = caller.cache, skip(caller))]
+    async fn lasting(caller: Caller) -> Answer {
+        brief(caller).await
+    }
+
+    let site = Site::memory();
+    assert_eq!(lasting(site.near()).await, Ok(1));
+    tokio::time::advance(Duration::from_secs(61)).await;
+    assert!(lasting(site.near().failing()).await.is_err());
 }

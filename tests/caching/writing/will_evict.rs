@@ -16,7 +16,7 @@ async fn by_key(caller: Caller) -> Answer {
     caller.update().await
 }
 
-#[cache_evict(key = "other", always = false, cache = caller.cache)]
+#[cache_evict(key = "other", condition = caller.id > 1, always = false, cache = caller.cache)]
 async fn by_tag(caller: Caller) -> Answer {
     will_evict_tag([key!("rows"), key!("others")]).await;
     caller.update().await

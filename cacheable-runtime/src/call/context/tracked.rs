@@ -9,7 +9,7 @@ use crate::engine::{Draft, Engine, Reach};
 use crate::entry::{Entry, Part, Parts};
 use crate::key::Key;
 use crate::report::Problem;
-use crate::runtime::entry_clock;
+use crate::runtime::entry_clock::{self, Instant};
 use crate::table::HashSet;
 
 /// Entries and tags together. So many are still checked in one round trip.
@@ -18,14 +18,18 @@ pub(super) const MOST_PARTS: usize = 16_000;
 /// Each entry of a batch lists all the parts of its body.
 const MOST_PARTS_IN_A_BATCH: usize = 1_200_000;
 
+const COSTLY_PARTS_IN_A_BATCH: usize = 50_000;
+
 const OPT_OUT: &str =
     "write `track = false`, and give this value a tag that its parts' writers evict";
 
 pub(crate) struct Tracked {
     /// `None` if there are none, or too many.
     parts: Option<Arc<Parts>>,
-    /// What is left of the freshness of its oldest part.
-    fresh: Duration,
+    is_costly: bool,
+    /// Those of its oldest parts.
+    fresh_until: Option<Instant>,
+    ends: Option<Instant>,
     has_outage: bool,
     obstacle: Option<Obstacle>,
 }
@@ -53,9 +57,9 @@ impl Tracked {
         let no_entry = calls.unsettled.into_keys().next().map(Obstacle::NoEntry);
         Self {
             parts: (count > 0 && too_many.is_none()).then(|| Arc::new(calls.parts)),
-            fresh: calls
-                .fresh_until
-                .map_or(Duration::MAX, |until| until - entry_clock::now()),
+            is_costly: count * entries > COSTLY_PARTS_IN_A_BATCH,
+            fresh_until: calls.fresh_until,
+            ends: calls.ends,
             has_outage: calls.has_outage,
             obstacle: uncommitted.or(too_many).or(no_entry),
         }
@@ -66,6 +70,16 @@ impl Tracked {
         self.parts
     }
 
+    /// Makes its parts those of the body around it. Returns whether that is all that the value depends on.
+    pub(super) fn pass_on(&self, calls: &mut Calls) -> bool {
+        if let Some((parts, fresh_until)) = self.parts.as_ref().zip(self.fresh_until) {
+            calls.add(parts.iter(), fresh_until);
+        }
+        self.ends.into_iter().for_each(|end| calls.end_by(end));
+        calls.has_outage |= self.has_outage;
+        self.obstacle.is_none()
+    }
+
     pub(crate) fn has_uncommitted_part(&self) -> bool {
         matches!(self.obstacle, Some(Obstacle::UncommittedPart))
     }
@@ -74,6 +88,13 @@ impl Tracked {
     pub(crate) fn limit(&self, engine: &Engine, key: &Key, mut draft: Draft) -> Option<Draft> {
         if self.parts.is_some() {
             engine.nesting.note(key);
+        }
+        if self.is_costly && self.obstacle.is_none() {
+            let message = format_args!(
+                "each id of this batch lists all of the batch's parts, over {COSTLY_PARTS_IN_A_BATCH} in all, and misses when any of them does; \
+                 join the rows in the query and take their tags from the result, or {OPT_OUT}"
+            );
+            engine.report.log_once(key, Problem::CostlyParts, message);
         }
         if let Some(obstacle) = &self.obstacle {
             obstacle.report(engine, key);
@@ -87,7 +108,9 @@ impl Tracked {
             .clone()
             .or_else(|| self.obstacle.is_some().then(Arc::default));
         draft.lists_all_parts = true;
-        draft.fresh = draft.fresh.min(self.fresh);
+        let left = |end: Option<Instant>| end.map_or(Duration::MAX, |end| end - entry_clock::now());
+        draft.fresh = draft.fresh.min(left(self.fresh_until));
+        draft.stale = draft.stale.min(left(self.ends).saturating_sub(draft.fresh));
         // Such an entry is never fresh. But its being there tells waiters that the next load is newer than they are.
         if draft.fresh.is_zero() && draft.stale.is_zero() {
             draft.stale = engine.limits.lease;
@@ -130,7 +153,7 @@ impl Obstacle {
             Self::NoEntry(part) => (
                 Problem::Untrackable,
                 format!(
-                    "its body's call for `{part}` left no entry to check, as after an `Err`, `unless`, a passed deadline or a \
+                    "its body's call for `{part}` left no entry to check, as after an `Err`, `unless`, a zero `null_ttl`, a passed deadline or a \
                      timeout, on another cache, or while `tune` has it off; let that call be cached"
                 ),
             ),

@@ -40,6 +40,8 @@ pub(crate) struct Tracker {
 pub(super) struct Calls {
     pub(super) parts: Parts,
     pub(super) fresh_until: Option<Instant>,
+    /// When the first part ends whose witness may outlast it.
+    pub(super) ends: Option<Instant>,
     /// How many calls of each key have no entry.
     pub(super) unsettled: HashMap<Key, usize>,
     pub(super) has_outage: bool,
@@ -71,7 +73,7 @@ impl Tracker {
     pub(crate) fn settle(
         &self,
         engine: &Arc<Engine>,
-        Query { key, policy }: &Query,
+        query @ Query { key, policy }: &Query,
         found: &Found,
     ) {
         // The store has witnesses in place of a value that stays here, and of its policy's tags.
@@ -86,10 +88,23 @@ impl Tracker {
                 fresh_until,
             );
             calls.has_outage |= found.is_in_outage;
-            match calls.unsettled.get_mut(key) {
-                _ if policy.has_zero_ttl() => {}
-                Some(count @ 2..) => *count -= 1,
-                _ => _ = calls.unsettled.remove(key),
+            if policy.home == Home::Process {
+                calls.end_by(fresh_until + found.entry.stale());
+            }
+            calls.settle(query);
+        });
+    }
+
+    /// For a value that has given itself a zero `ttl`, and whose body has come to `tracked`. It counts as a query of this body's own.
+    pub(crate) fn settle_as_own(
+        &self,
+        engine: &Arc<Engine>,
+        query: &Query,
+        tracked: Option<&Tracked>,
+    ) {
+        self.tell(engine, |calls| {
+            if tracked.is_none_or(|tracked| tracked.pass_on(calls)) {
+                calls.settle(query);
             }
         });
     }
@@ -179,7 +194,23 @@ impl Tracker {
 }
 
 impl Calls {
-    fn add<'p>(&mut self, parts: impl IntoIterator<Item = Part<'p>>, fresh_until: Instant) {
+    fn settle(&mut self, Query { key, policy }: &Query) {
+        match self.unsettled.get_mut(key) {
+            _ if policy.has_zero_ttl() => {}
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.unsettled.remove(key),
+        }
+    }
+
+    pub(super) fn end_by(&mut self, end: Instant) {
+        self.ends = Some(self.ends.map_or(end, |other| other.min(end)));
+    }
+
+    pub(super) fn add<'p>(
+        &mut self,
+        parts: impl IntoIterator<Item = Part<'p>>,
+        fresh_until: Instant,
+    ) {
         if self.parts.len() <= MOST_PARTS {
             self.parts.extend(parts);
         }

@@ -214,6 +214,9 @@ fn draft(
     if record.need == Need::StaleReload && matches!(draft, Err(Unstored::Absent)) {
         record.need = Need::Replacement;
     }
+    if let (Err(Unstored::ZeroTtl), Some(outer)) = (&draft, &call.tracker) {
+        outer.settle_as_own(&call.engine, query, tracked);
+    }
     // Only an eviction reaches the values that other processes keep, and it would take this process's new one too.
     if record.need == Need::Replacement && record.home == Home::Process {
         return None;

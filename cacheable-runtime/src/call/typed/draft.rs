@@ -20,6 +20,8 @@ const MOST_RESULT_TAGS: usize = 10_000;
 pub(crate) enum Unstored {
     /// The row is gone, and absences are not cached.
     Absent,
+    /// It is to pass the cache by.
+    ZeroTtl,
     Other(&'static str),
 }
 
@@ -27,6 +29,7 @@ impl Unstored {
     pub(crate) fn reason(self) -> &'static str {
         match self {
             Self::Absent => "it is an absence, and `null_ttl` is zero or the deadline has passed",
+            Self::ZeroTtl => "its `ttl` is zero",
             Self::Other(reason) => reason,
         }
     }
@@ -153,8 +156,12 @@ fn encode(engine: &Engine, query: &Query, value: &mut dyn Candidate) -> Result<D
         (life, Some(tuned)) if !life.is_zero() => tuned,
         (life, _) => life,
     };
+    if let Expiry::After(Duration::ZERO) = ttl {
+        skip(key, Unstored::ZeroTtl.reason());
+        return Err(Unstored::ZeroTtl);
+    }
     if life.is_zero() {
-        return Err(skip(key, "its `ttl` is zero, or its deadline has passed"));
+        return Err(skip(key, "its deadline has passed"));
     }
     let content = encoded.map_err(|unfit| {
         let problem = Problem::Unfit(value.type_name());

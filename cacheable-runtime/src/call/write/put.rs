@@ -196,6 +196,10 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
             let has_other_marks = put.begin_late(&queries, stores).await;
             stores &= !has_other_marks && entry_clock::now() - began < engine.limits.lease;
         }
+        // The reader's value has parts, which this one may lack.
+        stores &= !queries
+            .first()
+            .is_some_and(|query| engine.nesting.has(&query.key));
         let mut drafts = match stores {
             true => drafts(&engine, &rules, &queries, &mut answers),
             false => Vec::new(),

@@ -201,7 +201,7 @@ impl Lease {
         let birth = self
             .birth
             .under(record.fence.as_ref().map_or("", |fence| &fence.token));
-        let version_of = |tag: &Key| result_tags.version(tag).or(self.tags.version(tag));
+        let version_of = |tag: &Key| self.tags.version(tag).or(result_tags.version(tag));
         let mut loaded = Loaded::new(engine, &queries[record.position], &draft, version_of, birth);
         if let Some(end) = result_tags.first_end(&draft.tags) {
             loaded.ends_by(end);

@@ -89,10 +89,10 @@ impl<'a> Resolver<'a> {
         engine.listen();
         let missed = MissedKeys::join(engine, queries, misses, covered);
         let query = missed.awaited().query;
-        // Only a lookup that was answered has brought the number up to date.
-        let last_clear = match missed.awaited().record.miss.rejected() {
-            Some(_) => engine.notifications.last_clear.number(),
-            None => u64::MAX,
+        // A lookup that has failed has not brought the number up to date.
+        let last_clear = match missed.awaited().record.miss.error() {
+            None => engine.notifications.last_clear.number(),
+            Some(_) => u64::MAX,
         };
         Self {
             missed,
