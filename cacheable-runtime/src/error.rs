@@ -27,7 +27,7 @@ pub enum ErrorKind {
     Unavailable,
     /// Redis answered but refused the command, as when it is full or an ACL forbids it.
     Refused,
-    /// Another caller's load, or the queue of `max_loads`, took longer than `wait`.
+    /// Another caller's load, or the queue of a limit on loads, took longer than `wait`.
     WaitTimeout,
     /// [`try_put`](crate::Cache::try_put) stored nothing, for a reason that is not Redis's.
     NotStored,

@@ -32,12 +32,17 @@ pub struct Stats {
     pub loads: u64,
     /// Bodies that are running now. A batch's counts as one.
     pub loads_in_flight: u64,
-    /// Callers that are now waiting because of `max_loads`.
+    /// Callers that are now waiting because of `max_loads` or the adaptive limit.
     pub queued_callers: u64,
-    /// Loads that had to queue because of `max_loads`, also those whose callers gave up.
+    /// Loads that had to queue for that, also those whose callers gave up.
     pub queued_loads: u64,
     /// The time that those have spent in the queue, in all. Each adds its time when it leaves.
     pub queue_time: Duration,
+    /// How many loads the [adaptive limit](crate::CacheBuilder::adaptive_limit) now allows, or 0 while it holds none back.
+    /// It shows under the template that has engaged it.
+    pub adaptive_limit: u64,
+    /// How often it has engaged.
+    pub adaptive_limit_engagements: u64,
     /// Callers that waited for another's load.
     pub waits: u64,
     /// Waits that reached their `wait` limit.
@@ -88,6 +93,8 @@ impl Stats {
             queued_callers: gauge(Event::CallerQueued, Event::CallerDequeued),
             queued_loads: count(Event::QueuedLoad),
             queue_time: Duration::from_micros(count(Event::QueueMicros)),
+            adaptive_limit: gauge(Event::LimitRaised, Event::LimitLowered),
+            adaptive_limit_engagements: count(Event::LimitEngaged),
             waits: count(Event::Wait),
             timeouts: count(Event::Timeout),
             refused_commits: count(Event::RefusedCommit),
@@ -116,6 +123,9 @@ pub(crate) enum Event {
     CallerQueued,
     CallerDequeued,
     QueueMicros,
+    LimitEngaged,
+    LimitRaised,
+    LimitLowered,
     Wait,
     Timeout,
     RefusedCommit,
@@ -135,7 +145,7 @@ pub(crate) enum Timing {
 }
 
 impl Event {
-    const ALL: [Self; 21] = [
+    const ALL: [Self; 24] = [
         Self::LocalHit,
         Self::SharedHit,
         Self::StaleHit,
@@ -148,6 +158,9 @@ impl Event {
         Self::CallerQueued,
         Self::CallerDequeued,
         Self::QueueMicros,
+        Self::LimitEngaged,
+        Self::LimitRaised,
+        Self::LimitLowered,
         Self::Wait,
         Self::Timeout,
         Self::RefusedCommit,
@@ -246,9 +259,12 @@ mod facade {
             Event::BodyEnded => return change("cacheable_loads_in_flight", -1.0),
             Event::CallerQueued => return change("cacheable_queued_callers", 1.0),
             Event::CallerDequeued => return change("cacheable_queued_callers", -1.0),
+            Event::LimitRaised => return change("cacheable_adaptive_limit", 1.0),
+            Event::LimitLowered => return change("cacheable_adaptive_limit", -1.0),
             // The histogram has the sum.
             Event::QueueMicros => return,
             Event::QueuedLoad => named("cacheable_queued_loads_total"),
+            Event::LimitEngaged => named("cacheable_adaptive_limit_engagements_total"),
             Event::LocalHit => hits("local"),
             Event::SharedHit => hits("shared"),
             Event::StaleHit => hits("stale"),

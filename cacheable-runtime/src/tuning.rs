@@ -23,7 +23,7 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// With `false`, calls run their bodies as if they had no attribute, and so outside `max_loads`.
+    /// With `false`, calls run their bodies as if they had no attribute, and so outside every limit on loads.
     ///
     /// Evictions go on and puts evict, so that nothing old is served when it is switched on again.
     pub fn enabled(mut self, enabled: bool) -> Self {

@@ -56,17 +56,7 @@ impl CacheBuilder {
                 connect: None,
             },
             packing: Packing::default(),
-            limits: Limits {
-                lease: Duration::from_secs(3),
-                takeover_after: Duration::from_secs(30),
-                wait: None,
-                max_loads: None,
-                outage_ttl: Duration::ZERO,
-                max_value_size: 16 << 20,
-                memory_limit: 64 << 20,
-                verify: 0.0,
-                keep_across_restarts: false,
-            },
+            limits: Limits::default(),
         }
     }
 
@@ -171,7 +161,7 @@ impl CacheBuilder {
     /// 30 s.
     ///
     /// It is also how long the commit of a dead or dropped writer is allowed for, and how long a process keeps its
-    /// evictions, to send them again after a failover.
+    /// evictions, to send them again after a failover. Above 30 s, `max_loads` is as much slower to suspect a deadlock.
     pub fn takeover_after(mut self, age: Duration) -> Self {
         self.limits.takeover_after = age.min(FOREVER);
         self
@@ -187,14 +177,22 @@ impl CacheBuilder {
         self
     }
 
-    /// At most this many bodies run at once, over all functions and besides each one's own `max_loads`.
-    /// The default is no limit.
+    /// At most this many bodies run at once, over all functions and besides each one's own `max_loads`. It takes the place
+    /// of the [adaptive limit](Self::adaptive_limit).
     ///
-    /// The rest queue, and the next to load is the key that most callers wait for. That keeps a
-    /// database useful while the cache is cold or down. Start a little below the size of this process's pool.
+    /// The rest queue, and the next to load is the key that most callers wait for. Start a little below the size of this process's pool.
     /// [The attribute's option](macro@crate::cacheable#limiting-loads) has the details.
     pub fn max_loads(mut self, max_loads: usize) -> Self {
         self.limits.max_loads = Some(max_loads);
+        self
+    }
+
+    /// Whether loads are limited while they are being lost: to their callers' deadlines, or to a pool's timeout. The default is `true`.
+    ///
+    /// Until then nothing is held back. The limit finds its own number, covers only the functions whose loads were lost, and lets go when
+    /// nothing queues or it does not help. [`Stats::adaptive_limit`](crate::Stats::adaptive_limit) shows it.
+    pub fn adaptive_limit(mut self, is_on: bool) -> Self {
+        self.limits.is_adaptive = is_on;
         self
     }
 
@@ -238,7 +236,7 @@ impl CacheBuilder {
     /// The caller gets the body's value, or the cached one if the body fails. If the two differ, and the
     /// entry is still there one [`lease`](Self::lease) later, that is a mismatch: it is evicted, counted in
     /// [`Stats::mismatches`](crate::Stats::mismatches), and logged with its key and the first field that
-    /// differs. A check needs room under `max_loads`, and is skipped if there is none.
+    /// differs. A check needs room under the limits on loads, and is skipped if there is none.
     pub fn verify(mut self, share: f64) -> Self {
         self.limits.verify = share;
         self
@@ -324,7 +322,7 @@ impl CacheBuilder {
         }
         if self.limits.max_loads == Some(0) {
             return Err(Error::config(
-                "invalid cache setting: `max_loads` must be at least 1; leave it out for no limit",
+                "invalid cache setting: `max_loads` must be at least 1; leave it out for the adaptive limit",
             ));
         }
         if !(0.0..=1.0).contains(&self.limits.verify) {

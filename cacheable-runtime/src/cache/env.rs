@@ -1,6 +1,8 @@
 //! The settings that come from environment variables.
 
 use std::env::{self, VarError};
+use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use super::builder::{CacheBuilder, unwrapped};
 use super::handle::Cache;
@@ -8,6 +10,8 @@ use crate::error::Error;
 
 const URL: &str = "CACHEABLE_URL";
 const NAMESPACE: &str = "CACHEABLE_NAMESPACE";
+const MAX_LOADS: &str = "CACHEABLE_MAX_LOADS";
+const LEASE: &str = "CACHEABLE_LEASE";
 const VERIFY: &str = "CACHEABLE_VERIFY";
 const ENCRYPTION_KEYS: &str = "CACHEABLE_ENCRYPTION_KEYS";
 
@@ -31,6 +35,8 @@ impl CacheBuilder {
     /// |---|---|
     /// | `CACHEABLE_URL` | [`url`](Self::url) |
     /// | `CACHEABLE_NAMESPACE` | [`namespace`](Self::namespace) |
+    /// | `CACHEABLE_MAX_LOADS` | [`max_loads`](Self::max_loads) |
+    /// | `CACHEABLE_LEASE` | [`lease`](Self::lease), in seconds or as `500ms` |
     /// | `CACHEABLE_VERIFY` | [`verify`](Self::verify), as `1%` or `0.01` |
     /// | `CACHEABLE_ENCRYPTION_KEYS` | `encryption_keys`, each as 64 hex digits, separated by commas |
     ///
@@ -51,6 +57,12 @@ impl CacheBuilder {
         }
         if let Some(namespace) = never_blank(NAMESPACE, "no namespace")? {
             self = self.namespace(&namespace);
+        }
+        if let Some(count) = filled(MAX_LOADS)? {
+            self = self.max_loads(parse_count(&count)?);
+        }
+        if let Some(lease) = filled(LEASE)? {
+            self = self.lease(parse_lease(&lease)?);
         }
         if let Some(share) = filled(VERIFY)? {
             self = self.verify(parse_share(&share)?);
@@ -135,7 +147,7 @@ fn never_blank(name: &str, when_unset: &str) -> Result<Option<String>, Error> {
 /// A misspelt variable would leave its setting out in silence. Other names that start like ours pass:
 /// Kubernetes sets `CACHEABLE_PORT` and more for a service that is called `cacheable`.
 fn check_spelling() -> Result<(), Error> {
-    const OURS: [&str; 4] = [URL, NAMESPACE, VERIFY, ENCRYPTION_KEYS];
+    const OURS: [&str; 6] = [URL, NAMESPACE, MAX_LOADS, LEASE, VERIFY, ENCRYPTION_KEYS];
     for (name, _) in env::vars_os() {
         let name = name.to_string_lossy();
         let meant = OURS.into_iter().find(|ours| is_near(&name, ours));
@@ -156,6 +168,25 @@ fn is_near(name: &str, ours: &str) -> bool {
     };
     let typos = if ours.len() > VERIFY.len() { 2 } else { 1 };
     strsim::osa_distance(&letters(name), &letters(ours)) <= typos
+}
+
+fn parse_count(text: &str) -> Result<usize, Error> {
+    text.parse().map(NonZeroUsize::get).map_err(|_| {
+        Error::config(format_args!("{MAX_LOADS} is {text:?}; write a whole number from 1, such as 18, or unset it for the adaptive limit"))
+    })
+}
+
+/// Case is ignored, since nobody means months by `M`.
+fn parse_lease(text: &str) -> Result<Duration, Error> {
+    let unit = if text.ends_with(|c: char| c.is_ascii_digit()) {
+        "s"
+    } else {
+        ""
+    };
+    let lease = humantime::parse_duration(&(text.to_ascii_lowercase() + unit)).ok();
+    lease.filter(|lease| *lease >= Duration::from_millis(1)).ok_or_else(|| {
+        Error::config(format_args!("{LEASE} is {text:?}; write seconds or a duration of at least 1 ms, such as 3 or 500ms"))
+    })
 }
 
 fn parse_share(text: &str) -> Result<f64, Error> {

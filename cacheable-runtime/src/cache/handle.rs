@@ -220,7 +220,7 @@ impl Cache {
     /// copies, and the values of loads that are under way.
     ///
     /// It takes 1.5 s on Redis, however many entries there are. They keep their memory until they expire or are
-    /// replaced. The cache is cold afterwards, so see to [`max_loads`](crate::CacheBuilder::max_loads).
+    /// replaced. The cache is cold afterwards.
     ///
     /// # Errors
     ///

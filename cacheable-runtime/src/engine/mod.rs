@@ -13,7 +13,7 @@
 //! | Folder | Job |
 //! |---|---|
 //! | `flight` | The callers of one key in this process: who leads, who may load, and who may have a value |
-//! | `limits` | The permits of `max_loads`, and turns at the store in a burst |
+//! | `limits` | The permits of `max_loads` and of the adaptive limit, and turns at the store in a burst |
 //! | `copies` | The values that this process keeps: for `local`, and in an outage |
 //! | `clear` | Ends every entry at once |
 //! | `upkeep` | What goes on without a caller: renewals, marks, unlocks, evictions and notifications |
@@ -38,6 +38,7 @@ pub(crate) use self::flight::moment::Sighting;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::lease::value::{CommitStatus, Draft, Reach};
 use self::limits::acquire_queue::AcquireQueue;
+pub(crate) use self::limits::demand::Outcome;
 use self::limits::permits::Permits;
 pub(crate) use self::limits::permits::{Covered, LoadPermit};
 use self::lookup::nesting::Nesting;
@@ -72,11 +73,29 @@ pub(crate) struct Limits {
     pub(crate) takeover_after: Duration,
     pub(crate) wait: Option<Duration>,
     pub(crate) max_loads: Option<usize>,
+    pub(crate) is_adaptive: bool,
     pub(crate) outage_ttl: Duration,
     pub(crate) max_value_size: usize,
     pub(crate) memory_limit: usize,
     pub(crate) verify: f64,
     pub(crate) keep_across_restarts: bool,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            lease: Duration::from_secs(3),
+            takeover_after: Duration::from_secs(30),
+            wait: None,
+            max_loads: None,
+            is_adaptive: true,
+            outage_ttl: Duration::ZERO,
+            max_value_size: 16 << 20,
+            memory_limit: 64 << 20,
+            verify: 0.0,
+            keep_across_restarts: false,
+        }
+    }
 }
 
 /// What all calls of one cache share.
@@ -112,7 +131,6 @@ impl Engine {
         namespace: &str,
     ) -> Self {
         let report = Arc::<Reporter>::default();
-        let watchdog = Arc::<Watchdog>::default();
         let notifications = Arc::new(Notifications::new(&limits, store.is_shared()));
         let clears = Clears::new(store.clone(), notifications.clone());
         Self {
@@ -125,12 +143,7 @@ impl Engine {
             ),
             marks: Marks::new(store.clone(), notifications.clone(), &limits),
             clears,
-            permits: Permits::new(
-                limits.max_loads,
-                limits.takeover_after,
-                report.clone(),
-                watchdog.clone(),
-            ),
+            permits: Permits::new(&limits, report.clone()),
             unlocks: Unlocks::new(store.clone(), notifications.clone()),
             renewals: Renewals::new(store.clone(), limits.lease),
             acquire_queue: Arc::default(),
@@ -141,7 +154,7 @@ impl Engine {
             listen: Once::new(),
             tunings: Tunings::new(limits.verify),
             packing,
-            watchdog,
+            watchdog: Arc::default(),
             namespace: Namespace::named(namespace),
             store,
             limits,

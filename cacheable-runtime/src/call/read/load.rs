@@ -141,8 +141,8 @@ impl Load {
         }
     }
 
-    /// Tells why nothing is stored.
-    pub(super) fn end_failed_body(&self, call: &Call) {
+    pub(super) fn end_failed_body(&mut self, call: &Call) {
+        self.lease.end_failed_body();
         for &at in &self.asked {
             tracing::debug!(key = %call.queries[at].key, "not stored: the body returned an `Err`");
         }

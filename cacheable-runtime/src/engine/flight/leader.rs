@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use crate::engine::limits::load_queue::Demand;
+use crate::engine::limits::demand::Demand;
 use crate::engine::limits::permits::LoadPermit;
 use crate::engine::upkeep::watchdog::{Check, Watchdog};
 use crate::runtime::clock;

@@ -10,7 +10,7 @@ use super::running_load::RunningLoad;
 use super::seen_tokens::{Recipients, SeenTokens};
 use super::{Answer, Flight, FlightState};
 use crate::engine::Found;
-use crate::engine::limits::load_queue::Demand;
+use crate::engine::limits::demand::Demand;
 use crate::policy::Home;
 use crate::runtime::clock;
 use crate::store::{Awaited, Fence, Handover, Token};

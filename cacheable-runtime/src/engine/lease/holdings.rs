@@ -14,7 +14,7 @@ use super::tags::EarlyVersions;
 use crate::engine::flight::leader::Lead;
 use crate::engine::flight::running_load::{LoadHandle, RunningLoad};
 use crate::engine::limits::acquire_queue::AcquirePermit;
-use crate::engine::limits::load_queue::Demand;
+use crate::engine::limits::demand::Demand;
 use crate::engine::miss::record::{KeyRecord, Lock};
 use crate::engine::upkeep::renewals::Renewal;
 use crate::engine::upkeep::watchdog::{OnStall, PollMonitor, Watchdog};

@@ -24,7 +24,7 @@ use self::value::{Draft, Loaded, Reach};
 use super::copies::{Stamp, local_only};
 use super::flight::running_load::RunningLoad;
 use super::miss::record::{KeyRecord, Lock, Need, Stage};
-use super::{Covered, Engine, LoadPermit, Query, Subscription};
+use super::{Covered, Engine, LoadPermit, Outcome, Query, Subscription};
 use crate::entry::Birth;
 use crate::error::ErrorKind;
 use crate::key::Key;
@@ -152,7 +152,7 @@ impl Lease {
         queries: &[Query],
         mut draft: impl FnMut(&mut KeyRecord) -> Option<Draft>,
     ) {
-        self.end_timer_and_permit();
+        self.end_timer_and_permit(Outcome::Value);
         for at in 0..self.records.len() {
             let record = &mut self.records[at];
             match record.is_loading().then(|| draft(record)).flatten() {
@@ -212,12 +212,21 @@ impl Lease {
         record.stage = Stage::Loaded(Box::new(loaded));
     }
 
+    /// The body has returned an `Err`.
+    pub(crate) fn end_failed_body(&mut self) {
+        self.end_timer_and_permit(Outcome::Error);
+    }
+
     /// The next load can start while this one's values are stored.
-    fn end_timer_and_permit(&mut self) {
+    fn end_timer_and_permit(&mut self, outcome: Outcome) {
         if let Some(template) = self.timed_as.take() {
             let counters = &self.holdings.engine().report.counters;
             counters.add(template, Event::BodyEnded, 1);
-            counters.time(template, Timing::Load, clock::since(self.began));
+            let took = clock::since(self.began);
+            counters.time(template, Timing::Load, took);
+            if let Some(permit) = self.permit() {
+                permit.note_end(took, outcome);
+            }
         }
         self.holdings.set_permit(None);
     }
@@ -225,7 +234,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.end_timer_and_permit();
+        self.end_timer_and_permit(Outcome::Dropped);
         if self.body.is_none() {
             return self.holdings.withdraw(&mut self.records);
         }

@@ -1,5 +1,6 @@
-//! The permits of `max_loads`: a caller needs one before it takes a lock, and keeps it through its body.
+//! The permits of the limits: a caller needs one before it takes a lock, and keeps it through its body.
 
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -7,34 +8,40 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::load_queue::{Demand, LoadQueue, RequestId};
+use super::deadlock::STEP;
+use super::demand::{Demand, Outcome, RequestId, Template};
+use super::load_queue::LoadQueue;
+use super::news::{Gauge, tell_of_deadlock};
+use super::room::Room;
+use crate::engine::Limits;
 use crate::engine::query::Query;
-use crate::engine::upkeep::watchdog::{Check, Watchdog};
 use crate::policy::FunctionId;
 use crate::report::Reporter;
-use crate::runtime::clock;
+use crate::runtime::{Worker, clock};
 use crate::stats::{Event, Timing};
 use crate::table::{HashMap, trim};
 
-const STUCK_CHECK: Duration = Duration::from_millis(250);
+/// The time between ticks while nothing is queued.
+const IDLE_TICK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Permits {
     has_total_limit: bool,
-    takeover_after: Duration,
     report: Arc<Reporter>,
-    watchdog: Arc<Watchdog>,
     state: Mutex<PermitsState>,
 }
 
 struct PermitsState {
+    room: Room,
     queue: LoadQueue,
     waiting: HashMap<RequestId, Waiting>,
-    /// Whether the watchdog is looking for hung loads.
-    is_checked: bool,
+    /// Those that have just been given permits, and are woken outside the lock.
+    started: Vec<Waiting>,
+    gauge: Gauge,
+    worker: Worker,
 }
 
 struct Waiting {
-    template: &'static str,
+    template: Template,
     callers: usize,
     since: Instant,
     task: Option<Waker>,
@@ -63,21 +70,17 @@ pub(crate) enum Covered {
 }
 
 impl Permits {
-    pub(crate) fn new(
-        max_loads: Option<usize>,
-        takeover_after: Duration,
-        report: Arc<Reporter>,
-        watchdog: Arc<Watchdog>,
-    ) -> Arc<Self> {
+    pub(crate) fn new(limits: &Limits, report: Arc<Reporter>) -> Arc<Self> {
         Arc::new(Self {
-            has_total_limit: max_loads.is_some(),
-            takeover_after,
+            has_total_limit: limits.max_loads.is_some() || limits.is_adaptive,
             report,
-            watchdog,
             state: Mutex::new(PermitsState {
-                queue: LoadQueue::new(max_loads.unwrap_or(usize::MAX)),
+                room: Room::new(limits),
+                queue: LoadQueue::default(),
                 waiting: HashMap::default(),
-                is_checked: false,
+                started: Vec::new(),
+                gauge: Gauge::default(),
+                worker: Worker::default(),
             }),
         })
     }
@@ -95,6 +98,7 @@ impl Permits {
             )
         });
         let demand = Demand {
+            template: query.key.template(),
             function: function.filter(|_| covered < Covered::AllLimits),
             counts_in_total: self.has_total_limit && covered < Covered::CacheLimit,
             is_nested: covered != Covered::NotNested,
@@ -102,26 +106,22 @@ impl Permits {
         (demand.function.is_some() || demand.counts_in_total).then_some(demand)
     }
 
-    /// For a caller that waits for a lock inside a body with a permit. Ends if that may be a deadlock:
-    ///
-    /// 1. `team` holds its lock, and calls `user`, which is at its limit and queues.
-    /// 2. Every running body of `user` calls `team`, and waits for that lock.
-    pub(crate) async fn until_stuck(&self) {
-        while !self.state.lock().queue.is_stuck(clock::now()) {
-            clock::sleep(STUCK_CHECK).await;
-        }
-    }
-
+    /// A permit, if one is free. It jumps no queue, since a free permit goes to a queued request at once.
     pub(crate) fn try_acquire(self: &Arc<Self>, demand: Demand) -> Option<Arc<LoadPermit>> {
-        let id = self.change(|state, now| state.queue.try_start(demand, now))?;
+        let id = self.change(|state, now| {
+            let id = state.queue.next_id();
+            state
+                .room
+                .admits(id, demand, now)
+                .then(|| state.room.start(id, demand, now))?;
+            state.worker.start(|| self.clone().tick_until_idle());
+            Some(id)
+        })?;
         Some(self.permit(id, demand))
     }
 
-    pub(crate) fn enqueue(
-        self: &Arc<Self>,
-        demand: Demand,
-        template: &'static str,
-    ) -> Arc<LoadPermit> {
+    pub(crate) fn enqueue(self: &Arc<Self>, demand: Demand) -> Arc<LoadPermit> {
+        let template = demand.template;
         self.report.counters.add(template, Event::QueuedLoad, 1);
         self.report.counters.add(template, Event::CallerQueued, 1);
         let id = self.change(|state, since| {
@@ -135,15 +135,13 @@ impl Permits {
                     task: None,
                 },
             );
+            state.worker.start(|| self.clone().tick_until_idle());
             id
         });
         self.permit(id, demand)
     }
 
     fn permit(self: &Arc<Self>, id: RequestId, demand: Demand) -> Arc<LoadPermit> {
-        if !std::mem::replace(&mut self.state.lock().is_checked, true) {
-            self.watchdog.check(Arc::<Self>::downgrade(self));
-        }
         Arc::new(LoadPermit {
             permits: self.clone(),
             id,
@@ -153,19 +151,47 @@ impl Permits {
         })
     }
 
+    async fn tick_until_idle(self: Arc<Self>) {
+        let mut pause = Some(IDLE_TICK);
+        while let Some(length) = pause {
+            clock::sleep(length).await;
+            pause = self.change(|state, now| {
+                for probe in state.room.tick(&state.queue, now) {
+                    state.start(probe, now);
+                }
+                let is_idle = state.room.is_idle() && state.queue.is_empty();
+                let length = if state.queue.is_empty() {
+                    IDLE_TICK
+                } else {
+                    STEP
+                };
+                state.worker.goes_on_if(!is_idle).then_some(length)
+            });
+        }
+    }
+
     /// After any change, the permits that are free go to the queue's best requests.
     fn change<T>(&self, change: impl FnOnce(&mut PermitsState, Instant) -> T) -> T {
-        let mut state = self.state.lock();
+        let mut guard = self.state.lock();
+        let state = &mut *guard;
         let now = clock::now();
-        let result = change(&mut state, now);
-        let mut started = Vec::new();
-        while let Some(id) = state.queue.start_next(now) {
-            started.extend(state.stop_waiting(id));
+        let result = change(state, now);
+        while let Some(id) = state.queue.pick(|demand| state.room.has_room(demand), now) {
+            state.start(id, now);
         }
-        drop(state);
+        let news = state
+            .room
+            .adaptive
+            .as_mut()
+            .and_then(|limit| state.gauge.follow(limit));
+        let started = std::mem::take(&mut state.started);
+        drop(guard);
         started
             .into_iter()
             .for_each(|waiting| self.end_wait(waiting));
+        if let Some(news) = news {
+            news.tell(&self.report);
+        }
         result
     }
 
@@ -191,6 +217,15 @@ impl Permits {
 }
 
 impl PermitsState {
+    /// Gives a queued request its permit.
+    fn start(&mut self, id: RequestId, now: Instant) {
+        if let Some(demand) = self.queue.remove(id) {
+            self.room.start(id, demand, now);
+        }
+        let waiting = self.stop_waiting(id);
+        self.started.extend(waiting);
+    }
+
     fn stop_waiting(&mut self, id: RequestId) -> Option<Waiting> {
         let waiting = self.waiting.remove(&id);
         trim(&mut self.waiting);
@@ -198,19 +233,9 @@ impl PermitsState {
     }
 }
 
-impl Check for Permits {
-    fn tick(&self) -> bool {
-        self.change(|state, now| {
-            state.queue.remove_hung(self.takeover_after, now);
-            state.is_checked = !state.queue.is_empty();
-            state.is_checked
-        })
-    }
-}
-
 impl LoadPermit {
     pub(crate) fn is_granted(&self) -> bool {
-        self.permits.state.lock().queue.is_running(self.id)
+        self.permits.state.lock().room.is_running(self.id)
     }
 
     pub(crate) fn is_queued(&self) -> bool {
@@ -251,8 +276,25 @@ impl LoadPermit {
             .add(template, event, callers.abs_diff(before) as u64);
     }
 
+    /// Its body has run for so long.
+    pub(crate) fn note_end(&self, took: Duration, outcome: Outcome) {
+        let yielded = self.permits.change(|state, now| {
+            let yielded = state.room.note_end(self.id, took, outcome, now)?;
+            Some((
+                yielded,
+                BTreeSet::from_iter(state.queue.lines().map(|line| line.demand.template)),
+            ))
+        });
+        if let Some((yielded, queued)) = yielded {
+            tell_of_deadlock(&self.permits.report, &yielded, queued);
+        }
+    }
+
     pub(crate) fn give_up(&self) {
         let waiting = self.permits.change(|state, _| {
+            if state.room.remove(self.id) {
+                return None;
+            }
             state.queue.remove(self.id);
             state.stop_waiting(self.id)
         });

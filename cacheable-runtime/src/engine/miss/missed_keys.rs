@@ -5,13 +5,12 @@
 use std::sync::Arc;
 
 use super::record::{KeyRecord, Need, Stage};
-use super::wait::boxed_or_pending;
 use crate::engine::copies::local_only;
 use crate::engine::flight::leader::Group;
 use crate::engine::flight::running_load::RunningLoad;
 use crate::engine::flight::waiter::Waiter;
 use crate::engine::lease::holdings::{Holdings, Monitor};
-use crate::engine::limits::load_queue::Demand;
+use crate::engine::limits::demand::Demand;
 use crate::engine::{Covered, Engine, Lease, Miss, Query};
 use crate::list::PerKey;
 use crate::policy::Home;
@@ -174,8 +173,8 @@ impl<'a> MissedKeys<'a> {
     pub(super) fn enqueue(&mut self) {
         let key = &self.awaited().query.key;
         let request = self.holdings().permit().or_else(|| {
-            tracing::debug!(%key, "queued: as many loads are running as `max_loads` allows");
-            Some(self.engine.permits.enqueue(self.demand()?, key.template()))
+            tracing::debug!(%key, "queued: as many loads are running as the limit allows");
+            Some(self.engine.permits.enqueue(self.demand()?))
         });
         self.holdings().set_permit(request);
     }
@@ -184,12 +183,6 @@ impl<'a> MissedKeys<'a> {
     pub(super) fn is_queued(&mut self) -> bool {
         let request = self.holdings.as_ref().and_then(Holdings::permit);
         request.is_some_and(|request| request.is_queued()) || self.group().is_queued()
-    }
-
-    /// Ends on a possible deadlock: the body that made this call has a permit, which the awaited load may need.
-    pub(super) fn until_deadlocked(&self) -> impl Future<Output = ()> {
-        let is_under_a_permit = matches!(self.covered, Covered::CacheLimit | Covered::AllLimits);
-        boxed_or_pending(is_under_a_permit.then(|| self.engine.permits.until_stuck()))
     }
 
     pub(super) fn give_up_permit_and_turn(&self) {

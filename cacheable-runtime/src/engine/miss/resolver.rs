@@ -48,8 +48,6 @@ pub(super) enum Step {
     /// Sleeps, holding no lock, until the call has a permit or the lock has changed since this look.
     Queue(Moment),
     TimedOut,
-    /// The call waits for no lock from now on.
-    StopWaiting,
     Finished,
 }
 
@@ -167,7 +165,6 @@ impl<'a> Resolver<'a> {
                 Step::Seize => self.missed.monitor().run(Box::pin(self.seize())).await,
                 Step::Wait(wait) => self.missed.monitor().run(Box::pin(self.wait(wait))).await,
                 Step::Queue(look) => self.missed.monitor().run(pin!(self.queue(look))).await,
-                Step::StopWaiting => self.stop_waiting(),
                 Step::TimedOut => return self.time_out(),
                 Step::Finished => return Pause::Done,
             };
@@ -216,7 +213,6 @@ impl<'a> Resolver<'a> {
             biased;
             lead = group.follow(&engine.watchdog, || waiter.has_answer()) => lead,
             () = self.clock.over() => return Step::TimedOut,
-            () = self.missed.until_deadlocked() => return Step::StopWaiting,
         };
         for key in &mut self.missed.keys {
             key.record.forget_failure();
@@ -261,7 +257,6 @@ impl<'a> Resolver<'a> {
             () = waiter.changed_since(Some(wait.look)) => {}
             () = engine.notifications.subscription_changed_since(wait.epoch) => {}
             () = self.clock.over() => {}
-            () = self.missed.until_deadlocked() => return Step::StopWaiting,
             // A holder that stays this long is loading, and has not collided with this call.
             () = clock::sleep(wait.next_look_in) => self.collisions = 0,
         }
@@ -297,20 +292,14 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn stop_waiting(&mut self) -> Step {
-        self.loads_beside = true;
-        self.missed.resign();
-        Step::Choose
-    }
-
     /// A call that is queued has no load to run beside, so it stays queued unless `on_timeout` ends it.
     fn time_out(&mut self) -> Pause {
         let is_queued = self.missed.is_queued();
-        self.next = if is_queued {
-            Step::Choose
-        } else {
-            self.stop_waiting()
-        };
+        if !is_queued {
+            self.loads_beside = true;
+            self.missed.resign();
+        }
+        self.next = Step::Choose;
         let query = self.missed.awaited().query;
         Pause::Obstacle(self.clock.time_out(query, is_queued))
     }

@@ -73,7 +73,9 @@ impl<'a> WaitClock<'a> {
         let wait = wait(self.engine, query).unwrap_or_default();
         self.end = is_queued.then(|| clock::now() + wait.max(QUEUE_CHECK));
         let message = match is_queued {
-            true => format!("the load of `{key}` was queued by `max_loads` for more than {wait:?}"),
+            true => format!(
+                "the load of `{key}` was queued by `max_loads` or the adaptive limit for more than {wait:?}"
+            ),
             false => format!("another caller's load of `{key}` took more than {wait:?}"),
         };
         if !std::mem::replace(&mut self.has_timed_out, true) {
@@ -127,9 +129,7 @@ impl Drop for WaitClock<'_> {
 }
 
 /// Ends when `event` does, or never if there is none. It is boxed, so that the many callers without one stay small.
-pub(super) fn boxed_or_pending(
-    event: Option<impl Future<Output = ()>>,
-) -> impl Future<Output = ()> {
+fn boxed_or_pending(event: Option<impl Future<Output = ()>>) -> impl Future<Output = ()> {
     let mut event = event.map(Box::pin);
     poll_fn(move |context| {
         event

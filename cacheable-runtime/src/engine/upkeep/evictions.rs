@@ -208,7 +208,7 @@ impl Evictions {
                 self.report.count(key, Event::LostEviction);
                 self.report.count(key, Event::Error);
                 if is_first {
-                    tracing::error!(%key, "the eviction queue is full at {CAPACITY}, so the whole namespace will be cleared when Redis is back; set `max_loads` to protect the database from a cold cache");
+                    tracing::error!(%key, "the eviction queue is full at {CAPACITY}, so the whole namespace will be cleared when Redis is back; the cache is then cold");
                 }
             }
         }
