@@ -1,8 +1,10 @@
 //! Tests of particular races and loads, whose timing a busy machine would upset.
 
 mod bursts;
+mod deadlocks;
 mod hot_parts;
 mod marks;
+mod overload;
 mod renewals;
 mod result_tags;
 mod rules;

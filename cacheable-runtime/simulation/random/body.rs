@@ -34,7 +34,7 @@ impl<'r> Body<'r> {
         let running = *running;
         if let Some(most) = scenario
             .max_loads
-            .filter(|_| patience.troubles() == 0 && !may_hang)
+            .filter(|_| patience.troubles() == 0 && !scenario.may_stall())
         {
             assert!(
                 running <= most,

@@ -84,7 +84,7 @@ impl Caller {
             ..
         } = &*self.run;
         let ids = match reader.shape {
-            Shape::Row | Shape::View => vec![id],
+            Shape::Row | Shape::View | Shape::Tasks(_) => vec![id],
             Shape::Batch => self.several_ids(id),
             Shape::Page(_) => vec![id, (id + 1) % scenario.rows],
         };

@@ -32,6 +32,7 @@ pub struct Scenario {
 
     pub(super) lease: Duration,
     pub(super) max_loads: Option<usize>,
+    pub(super) has_adaptive_limit: bool,
     pub(super) outage_ttl: Duration,
     pub(super) verify: f64,
 
@@ -76,6 +77,8 @@ pub(super) enum Shape {
     Page(u32),
     /// A tracked value around a row, under a key that leaves the caller's tenant out.
     View,
+    /// So many levels of one function that stores nothing, each of which calls the next, and the last a row, in a task.
+    Tasks(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -211,6 +214,7 @@ impl Scenario {
             has_large_row: odds.one_of([true]),
             lease,
             max_loads: odds.one_of([1, 2, 8].map(Some)),
+            has_adaptive_limit: chance(0.7),
             outage_ttl: odds.one_of([Duration::from_secs(1)]),
             verify: odds.one_of([0.05]),
             failing_share: odds.one_of([0.02, 0.3, 1.0]),
@@ -253,9 +257,20 @@ impl Scenario {
         self.max_loads.is_some() || self.has_reader(|reader| reader.max_loads.is_some())
     }
 
+    /// Whether nothing may finish under a limit for so long that it lets more through.
+    pub(super) fn may_stall(&self) -> bool {
+        let has_tasks = self.has_reader(|reader| matches!(reader.shape, Shape::Tasks(_)));
+        let loads_in_a_row = match self.has_nesting() || self.dropped_share > 0.0 {
+            true => 12,
+            false => 1,
+        };
+        has_tasks || self.load() * loads_in_a_row > Duration::from_millis(200)
+    }
+
     pub(super) fn settings(&self) -> CacheBuilder {
         let settings = Cache::builder()
             .lease(self.lease)
+            .adaptive_limit(self.has_adaptive_limit)
             .outage_ttl(self.outage_ttl)
             .verify(self.verify)
             .max_value_size(MAX_VALUE_SIZE);
@@ -281,12 +296,23 @@ impl Writer {
 
 impl Reader {
     fn is_nesting(&self) -> bool {
-        matches!(self.shape, Shape::Page(_) | Shape::View)
+        matches!(self.shape, Shape::Page(_) | Shape::View | Shape::Tasks(_))
     }
 
     fn draw(odds: Odds, query: Duration) -> Self {
         use Shape::*;
-        let shape = one_of([Row, Row, Row, Batch, Batch, Page(1), Page(1), Page(3), View]);
+        let shape = one_of([
+            Row,
+            Row,
+            Row,
+            Batch,
+            Batch,
+            Page(1),
+            Page(1),
+            Page(3),
+            View,
+            Tasks(fastrand::u32(1..=2)),
+        ]);
         Self {
             shape,
             storage: one_of([

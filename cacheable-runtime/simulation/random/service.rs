@@ -20,7 +20,8 @@ use crate::__private::{
     Batch, CannotHold, Question, ReturnKind, Rules, Single, Target, Traits, current, local_only,
     origin, read, rows_by, spawn,
 };
-use crate::{Key, Policy, key};
+use crate::simulation::executor::Thread;
+use crate::{Cache, Key, Policy, key};
 
 /// What a page, a view or a batch gives.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -47,6 +48,7 @@ impl Read {
             Shape::Row => vec![self.row(ids[0]).await?],
             Shape::Batch => self.batch(ids).await?,
             Shape::Page(level) => return self.page(level, [ids[0], ids[1]]).await,
+            Shape::Tasks(level) => vec![self.in_tasks(level, ids[0]).await?],
             Shape::View => return self.view(ids[0]).await,
         };
         Ok(Answer { rows, tenant: None })
@@ -120,6 +122,41 @@ impl Read {
             })
         });
         self.cached(key!("view:<id>"), policy, None, body).await
+    }
+
+    fn in_tasks(self, level: u32, id: usize) -> BoxFuture<'static, Result<Row, Failed>> {
+        if level == 0 {
+            return self.row(id).boxed();
+        }
+        let inner = Self {
+            is_refresh: false,
+            ..self.clone()
+        };
+        let body = async move {
+            let (task, row) = Cache::current()
+                .scope(inner.in_tasks(level - 1, id))
+                .remote_handle();
+            Thread::current().spawn(task);
+            row.await
+        };
+        let policy = self
+            .reader
+            .max_loads
+            .into_iter()
+            .fold(Policy::ttl(Duration::ZERO), Policy::max_loads);
+        let stored_nowhere = Self {
+            reader: Reader {
+                storage: Storage::Redis,
+                ..self.reader
+            },
+            ..self
+        };
+        async move {
+            stored_nowhere
+                .cached(key!("tasks:<level>:<id>"), policy, None, body)
+                .await
+        }
+        .boxed()
     }
 
     async fn select(self, ids: Vec<usize>) -> Result<Vec<Row>, Failed> {

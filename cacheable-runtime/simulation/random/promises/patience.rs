@@ -61,13 +61,15 @@ impl Patience {
             level += Duration::from_millis(500);
         }
         // The queue of `max_loads` serves the oldest request with every fourth permit, after a second.
-        if scenario.has_limits() {
+        let may_lose_loads =
+            scenario.has_adaptive_limit && scenario.dropped_share + scenario.failing_share > 0.0;
+        if scenario.has_limits() || may_lose_loads {
             level += Duration::from_secs(1) + level * 4 * scenario.callers_per_process as u32;
         }
         let waits = match reader.shape {
             Shape::Row => 1,
             Shape::Batch | Shape::View => 2,
-            Shape::Page(levels) => 1 + levels,
+            Shape::Page(levels) | Shape::Tasks(levels) => 1 + levels,
         };
         (level + delay) * waits
     }
