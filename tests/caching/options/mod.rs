@@ -1,5 +1,6 @@
 //! The options of a reader that change how it loads, and how long it uses what was loaded.
 
+mod adaptive_limit;
 mod batch;
 mod batch_collisions;
 mod batch_options;

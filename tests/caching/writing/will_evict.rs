@@ -10,13 +10,13 @@ use futures_util::future::BoxFuture;
 use test_harness::{Answer, Caller, Failure, Site, on_each_store, read, read_tagged};
 use test_support::{Logs, eventually};
 
-#[cache_evict(cache = caller.cache)]
+#[cache_evict(always = false, cache = caller.cache)]
 async fn by_key(caller: Caller) -> Answer {
     will_evict(caller.key()).await;
     caller.update().await
 }
 
-#[cache_evict(key = "other", condition = caller.id > 1, always = false, cache = caller.cache)]
+#[cache_evict(key = "other", condition = caller.id > 1, cache = caller.cache)]
 async fn by_tag(caller: Caller) -> Answer {
     will_evict_tag([key!("rows"), key!("others")]).await;
     caller.update().await

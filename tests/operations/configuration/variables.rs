@@ -116,3 +116,33 @@ async fn the_variables_of_an_orchestrator_are_left_alone() {
     }
     assert_start(&variables, "started").await;
 }
+
+#[tokio::test]
+async fn the_limit_and_the_lease_are_read_as_people_write_them() {
+    if child::is_child() {
+        return child::send(
+            Cache::from_env().map_or_else(|error| error.to_string(), |cache| format!("{cache:?}")),
+        );
+    }
+    for (name, value, expected) in [
+        ("CACHEABLE_MAX_LOADS", " \"18\"\r", "max_loads: Some(18)"),
+        ("CACHEABLE_MAX_LOADS", "", "max_loads: None"),
+        ("CACHEABLE_MAX_LOADS", "0", "write a whole number from 1"),
+        ("CACHEABLE_MAX_LOADS", "many", "write a whole number from 1"),
+        (
+            "CACHEABLE_MAXLOADS",
+            "18",
+            "rename it to CACHEABLE_MAX_LOADS",
+        ),
+        ("CACHEABLE_LEASE", "5", "lease: 5s"),
+        ("CACHEABLE_LEASE", "1.5", "lease: 1.5s"),
+        ("CACHEABLE_LEASE", "' 500 MS '", "lease: 500ms"),
+        ("CACHEABLE_LEASE", "0", "at least 1 ms"),
+        ("CACHEABLE_LEASE", "soon", "such as 3 or 500ms"),
+    ] {
+        let mut process = Child::spawn(&[URL, (name, value)]);
+        let outcome = process.receive().await;
+        assert!(outcome.contains(expected), "{name}={value:?}: {outcome}");
+        process.finish().await;
+    }
+}

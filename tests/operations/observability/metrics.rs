@@ -148,3 +148,28 @@ async fn gauges_show_the_loads_in_flight_and_the_queue() {
     ];
     assert_eq!(values(waits), [1.0, 1.0]);
 }
+
+#[tokio::test]
+async fn a_gauge_shows_the_adaptive_limit() {
+    #[cacheable(key = "lost:<id>", ttl = 300, cache = cache)]
+    async fn lost(cache: &Cache, id: u64) {
+        std::future::pending().await
+    }
+
+    LazyLock::force(&RECORDER);
+    let cache = Cache::memory();
+    let mut loads = Box::pin(futures_util::future::join_all(
+        (0..64).map(|id| lost(&cache, id)),
+    ));
+    while cache.stats().loads_in_flight < 64 {
+        _ = tokio::time::timeout(Duration::from_millis(50), &mut loads).await;
+    }
+    // Loads are judged in rounds, and these must have run for a whole one.
+    tokio::time::sleep(Duration::from_millis(50)).await;
+    drop(loads);
+    assert_eq!(
+        value("cacheable_adaptive_limit_engagements_total", "lost:<id>"),
+        1.0
+    );
+    assert_eq!(value("cacheable_adaptive_limit", "lost:<id>"), 4.0);
+}
