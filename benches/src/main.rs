@@ -46,7 +46,7 @@ struct Arguments {
     /// Draw the charts in docs/ from the cases that ran. A full run always does
     #[arg(long)]
     chart: bool,
-    /// Adds the case `avalanche-trace`, on this file of big-endian 32-bit ids
+    /// A file of big-endian 32-bit ids, for the case `avalanche-trace` and those that start with `limit`
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// Act as a child process of the benchmark

@@ -34,6 +34,8 @@ pub struct Target {
 pub enum Bound {
     AtMost(f64),
     AtLeast(f64),
+    /// On the other's figure less this one's, in place of their ratio.
+    BehindByAtMost(f64),
     /// Reported, but held to nothing.
     None,
 }

@@ -2,6 +2,7 @@
 
 mod case;
 mod growth;
+mod limits;
 mod links;
 mod loads;
 mod speed;
@@ -14,7 +15,9 @@ pub fn all(trace: Option<PathBuf>) -> Vec<Case> {
     let groups = [
         loads::stampedes(),
         loads::written_keys(),
-        loads::avalanches(trace),
+        loads::avalanches(trace.clone()),
+        limits::bottlenecks(trace),
+        limits::no_bottlenecks(),
         speed::redis_hits(),
         speed::local_hits(),
         speed::miss_and_batch(),

@@ -26,6 +26,9 @@ fn targets(outcomes: &[Outcome]) -> String {
 fn target_row(outcome: &Outcome, target: &Target, result: Spread) -> Vec<String> {
     let label = target.measure.label();
     let measure = match (target.of, target.over) {
+        (_, Some(other)) if matches!(target.bound, Bound::BehindByAtMost(_)) => {
+            format!("{label}, behind {other}")
+        }
         (OURS, None) => label.to_owned(),
         (OURS, Some(other)) => format!("{label} ÷ {other}"),
         (of, None) => format!("{label}, {of}"),
@@ -33,7 +36,9 @@ fn target_row(outcome: &Outcome, target: &Target, result: Spread) -> Vec<String>
     };
     let verdict = |met| if met { "yes" } else { "**no**" };
     let (bound, met) = match target.bound {
-        Bound::AtMost(limit) => (format!("≤ {limit}"), verdict(result.median <= limit)),
+        Bound::AtMost(limit) | Bound::BehindByAtMost(limit) => {
+            (format!("≤ {limit}"), verdict(result.median <= limit))
+        }
         Bound::AtLeast(limit) => (format!("≥ {limit}"), verdict(result.median >= limit)),
         Bound::None => (String::new(), ""),
     };

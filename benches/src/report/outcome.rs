@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::cases::{Case, Target};
+use crate::cases::{Bound, Case, Target};
 use crate::measure::{Measure, Sample, Spread};
 
 /// Everything that was measured in one case.
@@ -52,7 +52,11 @@ impl Outcome {
         };
         let (ours, theirs) = (self.samples.get(target.of)?, self.samples.get(other)?);
         Spread::of(ours.iter().filter_map(|(round, sample)| {
-            Some(sample[&target.measure] / theirs.get(round)?[&target.measure])
+            let [ours, theirs] = [sample, theirs.get(round)?].map(|sample| sample[&target.measure]);
+            Some(match target.bound {
+                Bound::BehindByAtMost(_) => theirs - ours,
+                _ => ours / theirs,
+            })
         }))
     }
 }

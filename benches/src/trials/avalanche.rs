@@ -66,7 +66,14 @@ impl Avalanche {
             Library::OursLimited => Duration::from_secs(30),
             _ => Duration::ZERO,
         };
-        libraries::use_redis_with(redis_url, Cache::builder().outage_ttl(outage_ttl))?;
+        // The semaphore is what people write in place of any limit of ours.
+        let is_adaptive = !matches!(self.library, Library::OursWithSemaphore);
+        libraries::use_redis_with(
+            redis_url,
+            Cache::builder()
+                .outage_ttl(outage_ttl)
+                .adaptive_limit(is_adaptive),
+        )?;
         self.library.run(self)
     }
 }
@@ -96,7 +103,7 @@ impl Workload for Avalanche {
 }
 
 impl Traffic {
-    fn ids(&self) -> Result<Vec<u64>> {
+    pub(super) fn ids(&self) -> Result<Vec<u64>> {
         let keys = match self {
             Self::Trace(path) => return read_trace(path),
             Self::Zipf | Self::Outage => KEYS,

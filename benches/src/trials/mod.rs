@@ -5,6 +5,7 @@ mod bench;
 pub mod build;
 pub mod growth;
 pub mod link;
+pub mod overload;
 pub mod service;
 pub mod stampede;
 pub mod throughput;
@@ -20,6 +21,7 @@ pub use self::bench::Bench;
 use self::build::Attribute;
 use self::growth::Growth;
 use self::link::Link;
+use self::overload::Overload;
 use self::service::Service;
 use self::stampede::Stampede;
 use self::throughput::{Callers, Hits, Lookups, Misses};
@@ -32,6 +34,7 @@ pub enum Trial {
     Stampede(Stampede),
     Written(Written),
     Avalanche(Avalanche),
+    Overload(Overload),
     Hits {
         library: Library,
         callers: Callers,
@@ -56,6 +59,9 @@ impl Trial {
                 .runtime
                 .block_on(written.measure(&Server::start().url())),
             Trial::Avalanche(ref avalanche) => avalanche.measure(),
+            Trial::Overload(ref overload) => bench
+                .runtime
+                .block_on(overload.measure(&Server::start().url())),
             Trial::Hits {
                 library,
                 callers,
