@@ -1,4 +1,4 @@
-//! Sends heavy traffic at an empty cache in front of a small database, without and with `max_loads`.
+//! Sends heavy traffic at an empty cache in front of a small database, with no limit on loads and with the default one.
 //!
 //! ```text
 //! cargo run --release --example avalanche
@@ -44,10 +44,10 @@ async fn main() -> Result<(), cacheable_runtime::Error> {
         "The simulated database has {CONNECTIONS} connections and takes {QUERY_TIME:?} per query.\n"
     );
     println!("Calls answered");
-    println!("second  {:<32} max_loads({CONNECTIONS})", "no limit");
+    println!("second  {:<32} the default", "no limit");
 
-    let mut without = start_traffic(Cache::memory());
-    let mut with = start_traffic(Cache::builder().max_loads(CONNECTIONS).build()?);
+    let mut without = start_traffic(Cache::builder().adaptive_limit(false).build()?);
+    let mut with = start_traffic(Cache::memory());
     let mut totals = [0.0; 2];
     for second in 1..=SECONDS {
         let shares = [

@@ -3,12 +3,12 @@
 use sqlx::any::AnyPoolOptions;
 use sqlx::{Any, AnyPool, AssertSqlSafe, Transaction};
 
-pub const CONNECTIONS: usize = 10;
+const CONNECTIONS: u32 = 10;
 
 pub async fn open(url: &str) -> sqlx::Result<AnyPool> {
     sqlx::any::install_default_drivers();
     let pool = AnyPoolOptions::new()
-        .max_connections(CONNECTIONS as u32)
+        .max_connections(CONNECTIONS)
         .connect(url)
         .await?;
     // MySQL ignores case unless it is told not to.

@@ -29,8 +29,6 @@ async fn main() -> Result<()> {
 
     let cache = Cache::builder()
         .with_env()?
-        // However cold the cache is, reads leave some of the pool to the writers.
-        .max_loads(database::CONNECTIONS - 2)
         // Without Redis, another instance's write can go unseen for this long.
         .outage_ttl(Duration::from_secs(2))
         .build()?;
