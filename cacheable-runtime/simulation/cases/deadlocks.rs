@@ -183,6 +183,23 @@ fn traffic_at_a_fixed_rate_recovers() {
     }
 }
 
+#[test]
+fn recursion_deeper_than_the_limit_is_slow_only_once() {
+    let took = run(Some(1), async |process, db| {
+        let burst = || {
+            join_all((0..12).map(|_| {
+                let db = db.clone();
+                process.call(async move { db.send(|db, id| node(db, id, 2).boxed()).await })
+            }))
+        };
+        burst().await;
+        let first = now();
+        burst().await;
+        [first, now() - first]
+    });
+    assert!(took[0] < 8 * SECOND && took[1] < SECOND, "{took:?}");
+}
+
 #[cacheable(key = "timed:<id>", ttl = 300, skip(end))]
 async fn timed(db: Arc<Db>, id: u64, end: fn(u64) -> Duration) {
     db.most_bodies

@@ -68,7 +68,8 @@ pub(super) struct Deadlocks {
     least_silence: Duration,
     stalls: HashMap<Budget, Stall>,
     yields: HashMap<(Scope, Template), Yield>,
-    last_yield: Option<Instant>,
+    /// When a probe last began, or a limit yielded. Either may have ended a deadlock.
+    last_relief: Option<Instant>,
     /// Each with when that was.
     longest_loads: HashMap<Template, (Duration, Instant)>,
 }
@@ -79,6 +80,8 @@ struct Stall {
     /// How long nothing has finished, though the same load has been running.
     age: Duration,
     steps: u32,
+    /// The probes that were taken from the queue.
+    turns: usize,
     probes: HashSet<RequestId>,
     newest_probe: RequestId,
     /// The highest in the queue at the last step.
@@ -99,7 +102,7 @@ impl Deadlocks {
             least_silence: SHORTEST_SILENCE.max(takeover_after / STALLS_PER_TAKEOVER),
             stalls: HashMap::default(),
             yields: HashMap::default(),
-            last_yield: None,
+            last_relief: None,
             longest_loads: HashMap::default(),
         }
     }
@@ -174,23 +177,22 @@ impl Deadlocks {
         stall.steps += 1;
         stall.suspicion = queued.iter().map(|line| line.suspicion).max()?;
         // The oldest may hold a connection, and the newest be the last probe's own call.
-        let id = match stall.steps % 2 {
-            1 => queued
-                .iter()
-                .filter(|line| line.suspicion == stall.suspicion)
-                .map(|line| line.oldest)
-                .min(),
-            _ => queued.iter().map(|line| line.newest).max(),
-        }?;
-        stall
-            .admits(
-                id,
-                Usage {
-                    most,
-                    running: running.len(),
-                },
-            )
-            .then_some(id)
+        let suspects = queued
+            .iter()
+            .filter(|line| line.suspicion == stall.suspicion);
+        let mut ends = [
+            suspects.map(|line| line.oldest).min()?,
+            queued.iter().map(|line| line.newest).max()?,
+        ];
+        ends.rotate_left(stall.turns % 2);
+        let usage = Usage {
+            most,
+            running: running.len(),
+        };
+        let id = ends.into_iter().find(|id| stall.admits(*id, usage))?;
+        stall.turns += 1;
+        self.last_relief = Some(now);
+        Some(id)
     }
 
     /// Whether a request that has just come is to be a probe, as it may be one's own call. The queue has the first two tries.
@@ -222,8 +224,7 @@ impl Deadlocks {
         if let Some(yielded) = self.yields.get_mut(&(budget.scope, template)) {
             yielded.has_helped |= began < yielded.since;
         }
-        // The time that it may have spent in a deadlock does not make its template slow.
-        let took = now - self.last_yield.map_or(began, |last| last.max(began));
+        let took = self.own_time(began, now);
         if self
             .longest_load(template, now)
             .is_none_or(|longest| longest < took)
@@ -238,13 +239,13 @@ impl Deadlocks {
         &mut self,
         scope: Scope,
         template: Template,
-        took: Duration,
+        began: Instant,
         is_stuck_too: bool,
         now: Instant,
     ) -> bool {
         let factor = match self.yields.get(&(scope, template)) {
             None if !is_stuck_too => 1,
-            _ if !is_stuck_too || took > QUICK_PROBE => return false,
+            _ if !is_stuck_too || self.own_time(began, now) > QUICK_PROBE => return false,
             None | Some(Yield { factor: 1, .. }) => 2,
             Some(_) => return false,
         };
@@ -254,8 +255,13 @@ impl Deadlocks {
             has_helped: false,
         };
         self.yields.insert((scope, template), yielded);
-        self.last_yield = Some(now);
+        self.last_relief = Some(now);
         true
+    }
+
+    /// Without the time that the load may have spent in a deadlock, which does not make it slow.
+    fn own_time(&self, began: Instant, now: Instant) -> Duration {
+        now - self.last_relief.map_or(began, |last| last.max(began))
     }
 
     fn longest_load(&self, template: &str, now: Instant) -> Option<Duration> {
@@ -270,6 +276,7 @@ impl Stall {
             silent_since: now,
             age: Duration::ZERO,
             steps: 0,
+            turns: 0,
             probes: HashSet::default(),
             newest_probe: 0,
             suspicion: Suspicion::default(),

@@ -119,7 +119,7 @@ impl Room {
             if !stuck.is_empty()
                 && self
                     .deadlocks
-                    .note_probe(scope, template, took, stuck.contains(template), now)
+                    .note_probe(scope, template, since, stuck.contains(template), now)
             {
                 yielded = Some(Yielded {
                     stuck,
