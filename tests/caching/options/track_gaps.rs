@@ -247,3 +247,21 @@ async fn a_stale_window_ends_with_a_part_that_stays_in_its_process() {
     tokio::time::advance(Duration::from_secs(61)).await;
     assert!(lasting(site.near().failing()).await.is_err());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_value_that_stays_here_has_no_stale_window_beyond_its_part() {
+    #[cacheable(key = "part", ttl = 1, cache = caller.cache)]
+    async fn part(caller: Caller) -> Answer {
+        caller.select().await
+    }
+    #[cacheable(key = "whole", ttl = "1h", stale = "1h", spawn = true, local = "only", cache = caller.cache)]
+    async fn whole(caller: Caller) -> Answer {
+        part(caller).await
+    }
+
+    let site = Site::memory();
+    assert_eq!(whole(site.near()).await, Ok(1));
+    site.table.update(site.near().id);
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    assert_eq!(whole(site.near()).await, Ok(2));
+}

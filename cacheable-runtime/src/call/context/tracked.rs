@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use super::tracker::Calls;
 use super::written::Written;
-use crate::engine::{Draft, Engine, Reach};
+use crate::engine::{Draft, Engine, Query, Reach};
 use crate::entry::{Entry, Part, Parts};
 use crate::key::Key;
+use crate::policy::Home;
 use crate::report::Problem;
 use crate::runtime::entry_clock::{self, Instant};
 use crate::table::HashSet;
@@ -85,7 +86,12 @@ impl Tracked {
     }
 
     /// For a reader. `None` if the value is only for its own caller.
-    pub(crate) fn limit(&self, engine: &Engine, key: &Key, mut draft: Draft) -> Option<Draft> {
+    pub(crate) fn limit(
+        &self,
+        engine: &Engine,
+        Query { key, policy }: &Query,
+        mut draft: Draft,
+    ) -> Option<Draft> {
         if self.parts.is_some() {
             engine.nesting.note(key);
         }
@@ -110,7 +116,12 @@ impl Tracked {
         draft.lists_all_parts = true;
         let left = |end: Option<Instant>| end.map_or(Duration::MAX, |end| end - entry_clock::now());
         draft.fresh = draft.fresh.min(left(self.fresh_until));
-        draft.stale = draft.stale.min(left(self.ends).saturating_sub(draft.fresh));
+        let ends = match policy.home {
+            Home::Store => self.ends,
+            // No lookup would show that a part has expired, as a mark can make it do early.
+            Home::Process => self.fresh_until,
+        };
+        draft.stale = draft.stale.min(left(ends).saturating_sub(draft.fresh));
         // Such an entry is never fresh. But its being there tells waiters that the next load is newer than they are.
         if draft.fresh.is_zero() && draft.stale.is_zero() {
             draft.stale = engine.limits.lease;

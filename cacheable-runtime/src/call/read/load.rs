@@ -222,7 +222,7 @@ fn draft(
         return None;
     }
     match tracked {
-        Some(tracked) => tracked.limit(&call.engine, &query.key, draft.ok()?),
+        Some(tracked) => tracked.limit(&call.engine, query, draft.ok()?),
         None => draft.ok(),
     }
 }

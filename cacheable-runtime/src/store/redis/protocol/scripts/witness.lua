@@ -16,6 +16,8 @@ local function witness(key, marks, is_tag, life)
   local most = marked and math.min(marked, lease) or math.huge
   if bytes == nil then
     bytes, life = is_tag and MAGIC .. new_token(owner) or new_stand_in(), math.min(most, tonumber(life))
+    -- Under a mark it cannot be lengthened, so it gets all that it may have.
+    if is_tag and marked then life = most end
     redis.call('SET', key, bytes, 'PX', string.format('%.0f', life))
   elseif bytes and (is_tag or bytes:sub(1, #STAND_IN) == STAND_IN) then
     life = extend_version(key, marks, life)
@@ -30,7 +32,7 @@ end
 local function micros_since(bytes)
   local seconds, micros = bytes:match('(%x%x%x%x%x%x%x%x)(%x%x%x%x%x)$')
   if not seconds or not now_ms() then return nil end
-  return (tonumber(stamp:sub(1, 8), 16) - tonumber(seconds, 16)) * 1e6 + tonumber(stamp:sub(9), 16) - tonumber(micros, 16)
+  return (tonumber(stamp:sub(1, 8), 16) - tonumber(seconds, 16)) * 1000000 + tonumber(stamp:sub(9), 16) - tonumber(micros, 16)
 end
 
 -- A version shows that its tag was left alone for as long as it has existed. Without a trace, so was any tag for TRACE.
