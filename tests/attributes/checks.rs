@@ -13,6 +13,10 @@ use test_support::{PATIENCE, Server};
 pub const MINUTE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(
+    clippy::unsafe_derive_deserialize,
+    reason = "`inventory` registers its methods' templates"
+)]
 pub struct User {
     pub id: u64,
 }

@@ -16,7 +16,9 @@ impl Expansion<'_> {
         let wholes = arguments.iter().map(|argument| {
             let cfgs = &argument.cfgs;
             let check = self.check_argument(argument);
-            code!(#(#cfgs)* let __found = __found || #check;)
+            let is_underscored = argument.name.to_string().starts_with('_');
+            let allow = is_underscored.then(|| code!(#[allow(clippy::used_underscore_binding)]));
+            code!(#(#cfgs)* #allow let __found = __found || #check;)
         });
         let fields = Inputs::handles_in_body(self.function);
         let fields = fields.iter().map(|(argument, place, cfg)| {

@@ -30,7 +30,7 @@ async fn in_a_put(caller: Caller) -> Answer {
 
 async fn in_a_transaction(caller: Caller) -> Answer {
     let write = in_transaction(async {
-        will_evict(&caller.key()).await;
+        will_evict(caller.key()).await;
         caller.update().await
     });
     caller.cache.scope(write).await
