@@ -42,6 +42,8 @@ pub(crate) enum Cause {
     Forbidden,
     OutOfMemory,
     TooManyClients,
+    /// A proxy answers, but one of its servers does not.
+    BackendDown,
     Other,
 }
 

@@ -48,6 +48,7 @@
 //! | `json` | `codec = "json"`, and an inspected value as JSON |
 //! | `compression` | `CacheBuilder::compress_above`, with LZ4 |
 //! | `encryption` | `CacheBuilder::encryption_keys`, with XChaCha20-Poly1305 |
+//! | `log` | events also reach the `log` crate, for `env_logger` and its like |
 //! | `metrics` | the counters of [`Stats`], and load and wait times, through the `metrics` facade |
 
 // For the attributes in the simulation.
@@ -61,6 +62,9 @@ mod client;
 mod engine;
 mod entry;
 mod error;
+#[cfg(fuzzing)]
+#[path = "../../fuzz/inside_runtime.rs"]
+pub mod fuzzing;
 mod inspection;
 mod key;
 mod list;
@@ -77,6 +81,7 @@ mod store;
 mod table;
 mod templates;
 mod tuning;
+mod type_names;
 mod walk;
 
 pub use admin::diagnosis::{Check, Diagnosis};

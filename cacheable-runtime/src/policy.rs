@@ -329,6 +329,15 @@ impl Policy {
 impl Jitter {
     /// Takes a random part off `life`, and leaves the millisecond that Redis counts in.
     pub(crate) fn shorten(self, life: Duration) -> Duration {
+        self.take_off(life, fastrand::f64())
+    }
+
+    /// The least that [`Self::shorten`] can leave.
+    pub(crate) fn shortest(self, life: Duration) -> Duration {
+        self.take_off(life, 1.0)
+    }
+
+    fn take_off(self, life: Duration, share_of_most: f64) -> Duration {
         let life = life.min(FOREVER);
         let most = match self {
             Self::Share(share) => life.mul_f64(share.clamp(0.0, 1.0)),
@@ -336,7 +345,7 @@ impl Jitter {
             // Meant for a long `ttl`, it must not wipe out a short `null_ttl`.
             Self::UpTo(_) => life / 2,
         };
-        life.saturating_sub(most.mul_f64(fastrand::f64()))
+        life.saturating_sub(most.mul_f64(share_of_most))
             .max(Duration::from_millis(1))
     }
 }

@@ -5,6 +5,8 @@ use std::fmt;
 
 use serde::ser::{self, Serialize};
 
+use crate::type_names::last_name;
+
 /// Deeper values could overflow the stack of whoever decodes them.
 pub(crate) const MAX_DEPTH: u8 = 128;
 
@@ -172,18 +174,6 @@ impl<'v, V: Visitor> Walker<'v, V> {
     fn close(self) -> Result<(), Halt> {
         self.visitor.close(self.at);
         Ok(())
-    }
-}
-
-/// `HashMap` for `&std::collections::HashMap<K, V>`, and for an iterator over one, as a `with` adapter
-/// hands over. A slice of tables, `&[…::HashMap<K, V>]`, is none itself.
-fn last_name(type_name: &str) -> &str {
-    let mut paths = type_name.split('<');
-    match paths.find(|path| !path.contains("iter::adapters::")) {
-        Some(path) if path.contains('[') => "",
-        Some(path) if path.contains("collections::hash::map::") => "HashMap",
-        Some(path) if path.contains("collections::hash::set::") => "HashSet",
-        path => path.and_then(|path| path.rsplit("::").next()).unwrap_or(""),
     }
 }
 

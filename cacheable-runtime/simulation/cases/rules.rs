@@ -230,7 +230,13 @@ fn a_load_from_before_a_failover_does_not_pass_for_one_after_it() {
         let db = Db::default();
         let count_handovers = |count: &[u8]| {
             let header = [b"\xC1CBLseries ", count, b" - 0 "].concat();
-            redis.run(&[b"SET", b"{row:1}:{handover}:lock", &header, b"PX", b"9000"]);
+            redis.run(&[
+                b"SET",
+                b"{row:1}:handover:{row:1}:lock",
+                &header,
+                b"PX",
+                b"9000",
+            ]);
         };
         count_handovers(b"10");
         let replica = redis.snapshot();

@@ -27,7 +27,8 @@ impl<'a> Scan<'a> {
     ///
     /// # Errors
     ///
-    /// If Redis is unavailable or refuses `SCAN`. The scan has then ended.
+    /// If Redis is unavailable or refuses `SCAN`, or keys may have been missed because a cluster's slot has moved or a server
+    /// was replaced. The scan has then ended.
     pub async fn next(&mut self) -> Result<Option<Vec<Key>>, Error> {
         let Some(ScanStep { keys, progress }) = self.steps.try_next().await? else {
             self.steps = stream::empty().boxed();

@@ -28,7 +28,7 @@ impl Cache {
 
     /// Tries all that the library needs of its server, and names the fix for what does not work.
     ///
-    /// It writes a few hundred small keys of its own, and deletes them again. Run it when you move to a
+    /// It writes a few hundred small keys of its own, and deletes them again or lets them expire within a minute. Run it when you move to a
     /// new server or proxy. A disabled cache has nothing to check.
     ///
     /// ```

@@ -12,6 +12,7 @@ use crate::call::codegen::error_holding::CanHold;
 use crate::call::context::Handle;
 use crate::call::context::guard::WriteGuard;
 use crate::call::read;
+use crate::call::span::{CallSpan, Operation, Outcome};
 use crate::call::target::Target;
 use crate::call::typed::batch::layout::Batch;
 use crate::call::typed::batch::rows::pairs;
@@ -258,7 +259,11 @@ impl Cache {
     fn evict_now(&self, targets: Vec<EvictionTarget>) -> Evicting<'_> {
         Box::pin(async {
             if let Some(engine) = &self.engine {
+                let mut span = CallSpan::open(Operation::Remove, || {
+                    Some(targets.first()?.key().template())
+                });
                 WriteGuard::new(engine, targets).finish().await;
+                span.set_outcome(Outcome::Evicted);
             }
         })
     }

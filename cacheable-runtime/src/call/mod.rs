@@ -14,6 +14,7 @@
 pub(crate) mod codegen;
 pub(crate) mod context;
 pub(crate) mod read;
+pub(crate) mod span;
 pub(crate) mod target;
 pub(crate) mod typed;
 pub(crate) mod write;

@@ -45,6 +45,13 @@ impl Target {
     }
 }
 
+impl Queries {
+    /// That of all its keys, if it has any.
+    pub(crate) fn template(&self) -> Option<&'static str> {
+        self.first().map(|query| query.key.template())
+    }
+}
+
 impl Deref for Queries {
     type Target = [Query];
 

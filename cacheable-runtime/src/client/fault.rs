@@ -7,10 +7,31 @@ use redis::Value;
 use super::address::Address;
 use crate::error::{Cause, Error};
 
+/// How twemproxy, with the system's words, and Envoy answer for a server that they cannot connect to.
+const DEAD_BACKEND: [&str; 7] = [
+    "ERR Connection refused",
+    "ERR Connection reset",
+    "ERR Broken pipe",
+    "ERR Host is down",
+    "ERR No route to host",
+    "ERR Network is unreachable",
+    "no upstream host",
+];
+
+/// And for one that may have kept them waiting, and with them every later reply on the connection.
+const HUNG_BACKEND: [&str; 4] = [
+    "ERR Connection timed out",
+    "ERR Operation timed out",
+    "upstream failure",
+    "finished with ",
+];
+
 #[derive(Clone)]
 pub(crate) enum Fault {
     /// The server can do no work for us until something changes there, or on the way to it.
     Outage(Error),
+    /// One of the servers behind a proxy is down, and the proxy says so at once.
+    BackendDown(Error),
     /// Only this command failed.
     Failed(Error),
     NoScript(Error),
@@ -65,6 +86,13 @@ impl Fault {
         }
     }
 
+    /// The same for the reply to `MGET`, in which Envoy gives each key its own error.
+    pub(super) fn check_each(reply: Value, from: &Address) -> Result<Value, Self> {
+        let mut elements = reply.as_sequence().into_iter().flatten();
+        let error = elements.find(|element| matches!(element, Value::ServerError(_)));
+        Self::check(error.cloned().unwrap_or(reply), from)
+    }
+
     fn new(code: &str, details: &str, from: &Address) -> Self {
         // An unknown command is echoed with its arguments, which may be a password or a value.
         let details = details.split(", with args").next().unwrap_or(details);
@@ -72,6 +100,16 @@ impl Fault {
         #[cfg(feature = "cluster")]
         if let Some(redirect) = Redirect::parse(code, details, from) {
             return Self::Cluster(redirect, Error::unavailable(message));
+        }
+        let answer = format!("{code} {details}");
+        let is_among = |starts: &[&str]| starts.iter().any(|start| answer.starts_with(start));
+        let behind_proxy =
+            || Error::unavailable(&message).with_advice("a server behind that proxy is down");
+        if is_among(&DEAD_BACKEND) {
+            return Self::BackendDown(behind_proxy().because(Cause::BackendDown));
+        }
+        if is_among(&HUNG_BACKEND) {
+            return Self::Outage(behind_proxy());
         }
         // Redis 6 wraps what went wrong inside a script in an `ERR`.
         let code = if details.contains("-READONLY") {
@@ -102,9 +140,7 @@ impl Fault {
             }
             "NOSCRIPT" => Self::NoScript(Error::refused(message)),
             "WRONGTYPE" => Self::WrongType(Error::refused(message)),
-            _ => Self::Failed(
-                Error::refused(message).because(cause_of(&format!("{code} {details}"))),
-            ),
+            _ => Self::Failed(Error::refused(message).because(cause_of(&answer))),
         }
     }
 
@@ -137,6 +173,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Outage(error)
+            | Fault::BackendDown(error)
             | Fault::Failed(error)
             | Fault::NoScript(error)
             | Fault::ForbiddenKey(error)

@@ -137,7 +137,9 @@ impl Fold {
             Ok(Frame::Value(_)) => Vec::new(),
             // As `MGET` has it. Taking the lock will tell the clash.
             Err(Fault::WrongType(_)) => vec![None],
-            Err(Fault::ForbiddenKey(error)) if self.callers.len() > 1 && self.distinct > 1 => {
+            Err(Fault::ForbiddenKey(error) | Fault::BackendDown(error))
+                if self.callers.len() > 1 && self.distinct > 1 =>
+            {
                 return Err(Fault::Shared(error));
             }
             Err(fault) => return Err(fault),

@@ -33,7 +33,7 @@ impl Frame {
 #[derive(Default)]
 pub(crate) struct Frames {
     /// Whether the next reply answers a lookup.
-    pub(super) expects_strings: bool,
+    pub(crate) expects_strings: bool,
     scan: Scan,
     parser: Parser,
 }

@@ -4,7 +4,7 @@
 //! circuit breaker, and keeps a `pool` of connections to it. A `connection` is a task that drives a
 //! `pipeline` of requests through a `socket`, which the `dialer` opens, and `liveness` says what its silence means.
 
-mod address;
+pub(crate) mod address;
 mod backlog;
 #[cfg(feature = "cluster")]
 mod cluster;
@@ -13,7 +13,7 @@ pub(crate) mod credentials;
 pub(crate) mod dialer;
 pub(crate) mod fault;
 mod fold;
-mod frames;
+pub(crate) mod frames;
 pub(crate) mod lineage;
 pub(crate) mod liveness;
 pub(crate) mod lookup;

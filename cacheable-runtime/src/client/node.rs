@@ -19,7 +19,7 @@ use super::pipeline::End;
 use super::pool::{Opened, Pool};
 use super::request::{Operation, Purpose, Request};
 use super::socket;
-use crate::error::{Error, ErrorKind};
+use crate::error::{Cause, Error, ErrorKind};
 use crate::runtime::tasks::{self, Spawner};
 use crate::runtime::{Backoff, Worker, clock};
 
@@ -98,7 +98,11 @@ impl Node {
 
     pub(crate) async fn ping(self: &Arc<Self>) -> Result<(), Error> {
         if self.status().is_ok() {
-            return Ok(self.run(&self.dialer.probe, false).await.map(drop)?);
+            return match self.run(self.dialer.probe(), false).await {
+                // Some proxies take no command for keys on several shards.
+                Ok(_) | Err(Fault::CrossSlot(_)) => Ok(()),
+                Err(fault) => Err(fault.into()),
+            };
         }
         // The caller may be on an executor that has no sockets.
         let node = self.clone();
@@ -201,7 +205,7 @@ impl Node {
 
     fn check(self: &Arc<Self>) -> oneshot::Receiver<Result<redis::Value, Fault>> {
         let (reply, answer) = oneshot::channel();
-        _ = self.submit(self.dialer.probe.request(false, reply), Purpose::Check);
+        _ = self.submit(self.dialer.probe().request(false, reply), Purpose::Check);
         answer
     }
 
@@ -267,7 +271,7 @@ impl Node {
 
     async fn probe(&self) -> Result<(), Error> {
         let progress = Arc::default();
-        let probe = std::slice::from_ref(&self.dialer.probe);
+        let probe = std::slice::from_ref(self.dialer.probe());
         let result = self
             .dialer
             .open_and_call(&self.address, &progress, probe)
@@ -276,10 +280,13 @@ impl Node {
         let mut state = self.state.write();
         match (&state.pool, &result) {
             (Ok(_), _) => {}
-            (Err(_), Err(error)) if error.kind() == ErrorKind::Unavailable => {
+            (Err(_), Err(error))
+                if error.kind() == ErrorKind::Unavailable
+                    && error.cause() != Cause::BackendDown =>
+            {
                 state.pool = Err(error.clone())
             }
-            // A server that refuses the probe's write may still serve hits.
+            // A server that refuses the probe's write may still serve hits, and so may a proxy's other servers.
             (Err(_), _) => {
                 state.pool = Ok(Pool::default());
                 drop(state);

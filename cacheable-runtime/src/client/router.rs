@@ -19,6 +19,21 @@ pub(crate) enum Router {
     Discovered(Arc<Topology>),
 }
 
+/// While it stays the same, no key moves to another server.
+pub(crate) struct Layout {
+    pub(crate) masters: Vec<Arc<Node>>,
+    /// What each says of its own, in a cluster.
+    pub(super) slots: Vec<String>,
+}
+
+impl PartialEq for Layout {
+    fn eq(&self, other: &Self) -> bool {
+        let [own, others] =
+            [self, other].map(|layout| layout.masters.iter().map(|node| &node.address));
+        own.eq(others) && self.slots == other.slots
+    }
+}
+
 impl Router {
     pub(crate) fn new(servers: Servers, dialer: Dialer) -> Self {
         match servers {
@@ -39,9 +54,10 @@ impl Router {
             }
             #[cfg(feature = "cluster")]
             Servers::Cluster(seeds) => {
-                // The probe's key would belong to one node only, and a replica redirects anyway.
+                // A key would belong to one node only. Unlike `PING`, a script waits while writes are paused, as in a failover.
                 let dialer = Dialer {
-                    probe: redis::cmd("PING"),
+                    probe: redis::cmd("EVAL").arg(&["return 1", "0", "probe"]).take(),
+                    probe_of_backends: None,
                     loss: "a cluster node is unavailable; for its keys, calls run uncached and \
                            evictions are queued until it is back or replaced",
                     ..dialer
@@ -77,6 +93,18 @@ impl Router {
             Self::Single(node) => Ok(vec![node.clone()]),
             #[cfg(any(feature = "sentinel", feature = "cluster"))]
             Self::Discovered(topology) => Ok(topology.routes().await?.masters()),
+        }
+    }
+
+    /// Asks anew which server has which keys.
+    pub(crate) async fn layout(&self) -> Result<Layout, Error> {
+        match self {
+            Self::Single(node) => Ok(Layout {
+                masters: vec![node.clone()],
+                slots: Vec::new(),
+            }),
+            #[cfg(any(feature = "sentinel", feature = "cluster"))]
+            Self::Discovered(topology) => topology.layout().await,
         }
     }
 

@@ -18,6 +18,7 @@ use super::fault::Fault;
 use super::fault::Redirect;
 use super::node::Node;
 use super::request::Operation;
+use super::router::Layout;
 use crate::error::Error;
 use crate::runtime::clock;
 use crate::runtime::tasks::Task;
@@ -117,6 +118,19 @@ impl Topology {
             .map(drop);
         let routes = self.routes.borrow().clone();
         routes.unwrap_or_else(|| Err(Error::unavailable("no master is known yet")))
+    }
+
+    pub(super) async fn layout(self: &Arc<Self>) -> Result<Layout, Error> {
+        self.routes().await?;
+        self.refresh().await;
+        let masters = self.routes().await?.masters();
+        let slots = match self.source {
+            #[cfg(feature = "sentinel")]
+            Source::Sentinel(_) => Vec::new(),
+            #[cfg(feature = "cluster")]
+            Source::Cluster => super::cluster::settled_slots(&masters).await?,
+        };
+        Ok(Layout { masters, slots })
     }
 
     /// Refreshes now if what is known does not work, asking even seeds that seemed to be down.

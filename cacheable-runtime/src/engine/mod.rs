@@ -41,6 +41,7 @@ use self::limits::acquire_queue::AcquireQueue;
 pub(crate) use self::limits::demand::Outcome;
 use self::limits::permits::Permits;
 pub(crate) use self::limits::permits::{Covered, LoadPermit};
+use self::lookup::expiries::Expiries;
 use self::lookup::nesting::Nesting;
 use self::lookup::sizes::Sizes;
 pub(crate) use self::lookup::verdict::{Found, Miss, Verdict, Verdicts};
@@ -116,6 +117,7 @@ pub(crate) struct Engine {
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) acquire_queue: Arc<AcquireQueue>,
     pub(crate) sizes: Sizes,
+    pub(crate) expiries: Expiries,
     pub(crate) nesting: Nesting,
     pub(crate) suspects: Suspects,
     /// Set by the first reader that keeps local copies, which need every eviction from then on.
@@ -148,6 +150,7 @@ impl Engine {
             renewals: Renewals::new(store.clone(), limits.lease),
             acquire_queue: Arc::default(),
             sizes: Sizes::default(),
+            expiries: Expiries::new(),
             nesting: Nesting::default(),
             suspects: Suspects::default(),
             interest_of_copies: OnceLock::new(),

@@ -1,7 +1,10 @@
 //! When an entry's load began, as far as that decides whether a clear or a restart of Redis has ended it.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use bytes::{Buf, BufMut};
 
+use crate::runtime::clock;
 use crate::store::Restart;
 
 /// The last digits of a token are the store's time: 8 of seconds, and 5 of microseconds.
@@ -44,6 +47,15 @@ impl Birth {
         self.time >> BITS_BELOW_SECONDS < restart.before
             && self.run != restart.run
             && self.time != 0
+    }
+
+    /// As far as this machine's clock agrees with the store's. One without a time is as old as can be.
+    pub(crate) fn age(self) -> Duration {
+        let micros = self.time & ((1 << BITS_BELOW_SECONDS) - 1);
+        let time =
+            Duration::from_secs(self.time >> BITS_BELOW_SECONDS) + Duration::from_micros(micros);
+        let now = clock::wall().duration_since(UNIX_EPOCH).unwrap_or_default();
+        now.saturating_sub(time)
     }
 
     pub(super) fn put(self, bytes: &mut Vec<u8>) {

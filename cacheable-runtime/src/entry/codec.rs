@@ -1,7 +1,7 @@
 //! A value's payload, in each codec.
 
-use serde::Serialize;
-use serde::de::{self, DeserializeOwned};
+use serde::de::{self, DeserializeOwned, IgnoredAny};
+use serde::{Deserialize, Serialize};
 
 use crate::policy::Codec;
 use crate::walk::MAX_DEPTH;
@@ -46,6 +46,7 @@ pub(super) fn from_bytes<T: DeserializeOwned>(
     absence: Absence,
 ) -> Option<T> {
     match codec {
+        Codec::MessagePack if nests_variants_too_deeply(bytes) => None,
         Codec::MessagePack => {
             let mut reader = rmp_serde::Deserializer::from_read_ref(bytes).with_human_readable();
             reader.set_max_depth(usize::from(MAX_DEPTH) + 1);
@@ -56,6 +57,20 @@ pub(super) fn from_bytes<T: DeserializeOwned>(
         #[cfg(feature = "bincode")]
         Codec::Bincode => super::bincode::from_bytes(bytes, hidden_none::<T>(absence).is_some()),
     }
+}
+
+/// `rmp-serde` leaves enums out of its limit on depth. Each is a map of one entry, so only a payload with many bytes
+/// that could start one is read an extra time, without its type.
+fn nests_variants_too_deeply(bytes: &[u8]) -> bool {
+    let most = usize::from(MAX_DEPTH);
+    let may_start_one = |byte: &&u8| matches!(byte, 0x81 | 0xDE | 0xDF);
+    if bytes.len() <= 2 * most || bytes.iter().filter(may_start_one).count() <= most {
+        return false;
+    }
+    let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
+    // A variant with fields is one level of a value, and two here.
+    reader.set_max_depth(2 * most + 1);
+    IgnoredAny::deserialize(&mut reader).is_err()
 }
 
 /// `T`'s own `None`, if it is an `Option` and the return type has no other.

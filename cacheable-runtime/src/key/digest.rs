@@ -11,7 +11,8 @@ use serde::Serialize;
 use sha2::{Digest as _, Sha256};
 
 use super::order::{Rank, Table};
-use crate::walk::{Branch, Halt, Leaf, Step, Visitor, walk};
+use crate::type_names;
+use crate::walk::{Branch, Leaf, Step, Visitor, walk};
 
 pub(super) const HEX_LEN: usize = 32;
 
@@ -22,10 +23,11 @@ pub(super) fn of_text(text: &str) -> Digest {
     Digest::from(Sha256::new_with_prefix(text))
 }
 
-pub(super) fn of_value(value: &(impl Serialize + ?Sized)) -> Result<Digest, Halt> {
+pub(super) fn of_value(value: &(impl Serialize + ?Sized)) -> Option<Digest> {
     let mut canonical = Canonical::default();
-    walk(value, &mut canonical, Place::default())?;
-    Ok(Digest::from(canonical.hasher))
+    walk(value, &mut canonical, Place::default()).ok()?;
+    let is_certain = !canonical.relies_on_type_names || type_names::are_understood();
+    is_certain.then(|| Digest::from(canonical.hasher))
 }
 
 impl From<Sha256> for Digest {
@@ -46,6 +48,7 @@ struct Canonical {
     hasher: Sha256,
     /// The tables that are open, from the outermost inwards.
     tables: Vec<Table>,
+    relies_on_type_names: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -146,6 +149,7 @@ impl Visitor for Canonical {
     }
 
     fn collection(&mut self, opened: Place, name: &str) -> Place {
+        self.relies_on_type_names = true;
         self.tables.pop_if(|_| opened.within == Within::Entries);
         if !matches!(name, "HashMap" | "HashSet") {
             return Within::Brackets.into();
@@ -155,6 +159,7 @@ impl Visitor for Canonical {
     }
 
     fn entry(&mut self, key_type: &str) {
+        self.relies_on_type_names = true;
         if let Some(table) = self.tables.last_mut() {
             table.begin_entry(key_type);
         }

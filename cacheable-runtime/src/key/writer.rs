@@ -96,7 +96,7 @@ impl KeyWriter {
 
     pub fn hash<T: KeyHash + ?Sized>(mut self, part: &T) -> Self {
         let digest = catch_unwind(AssertUnwindSafe(|| digest::of_value(part)));
-        self.failed |= !matches!(digest, Ok(Ok(digest)) if write!(self.text, "{digest}").is_ok());
+        self.failed |= !matches!(digest, Ok(Some(digest)) if write!(self.text, "{digest}").is_ok());
         self
     }
 

@@ -15,11 +15,16 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::runtime::{Builder, Handle};
 use tokio::task::coop::unconstrained;
 
+use super::addresses::connect_to_any;
+
 pub(crate) type Hasher = foldhash::fast::RandomState;
 pub(crate) type SpawnerId = tokio::runtime::Id;
 
 /// Below the idle limits of common load balancers, which forget a connection without closing it.
 const KEEPALIVE: Duration = Duration::from_secs(60);
+
+/// How long an address has to itself. It is well below any usual `timeout`.
+const HEAD_START: Duration = Duration::from_millis(50);
 
 /// A runtime cannot shut down while a [`Hold`] lasts, so one that is leaked must end by itself.
 const LONGEST_HOLD: Duration = Duration::from_secs(30);
@@ -133,11 +138,14 @@ fn hold_paused() -> Option<Hold> {
     })
 }
 
-/// Calls `on_step` when the name is resolved, and when the connection is accepted.
+/// Calls `on_step` when it tries an address, and when the connection is accepted.
 pub(crate) async fn connect(host: &str, port: u16, on_step: impl Fn()) -> io::Result<TcpStream> {
-    let addresses = Vec::from_iter(lookup_host((host, port)).await?);
-    on_step();
-    let stream = TcpStream::connect(&*addresses).await?;
+    let connect = |address| {
+        on_step();
+        TcpStream::connect(address)
+    };
+    let addresses = lookup_host((host, port)).await?;
+    let stream = connect_to_any(addresses, connect, || sleep_until(now() + HEAD_START)).await?;
     on_step();
     stream.set_nodelay(true)?;
     SockRef::from(&stream).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;

@@ -4,6 +4,7 @@
 //! gives each simulated process a host of its own, so that a seed replays any failure. `clippy.toml`
 //! keeps the rest of the crate from going round it.
 
+mod addresses;
 mod backoff;
 pub(crate) mod clock;
 pub(crate) mod entry_clock;

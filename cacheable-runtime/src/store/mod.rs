@@ -6,7 +6,7 @@ mod memory;
 mod name;
 mod operations;
 mod owner;
-mod redis;
+pub(crate) mod redis;
 pub(crate) mod stale_window;
 mod witness;
 

@@ -39,12 +39,12 @@ pub(crate) struct Owner(pub(crate) Uuid);
 
 impl Owner {
     /// The process's random number plus a count. The UUID's version tells waiters whether to expect a
-    /// handover: 8 if so, and otherwise 4.
+    /// handover: 7 if so, and otherwise 4. 0.1.0 writes 8, and has another key for its handovers.
     pub(crate) fn new(writer: Writer) -> Self {
         static COUNT: AtomicU64 = AtomicU64::new(0);
         let unique = PROCESS.as_u128() ^ u128::from(COUNT.fetch_add(1, Relaxed));
         let version = if writer == Writer::Load {
-            Version::Custom
+            Version::SortRand
         } else {
             Version::Random
         };
@@ -60,7 +60,7 @@ impl Owner {
     }
 
     pub(crate) fn hands_over(self) -> bool {
-        self.0.get_version() == Some(Version::Custom)
+        self.0.get_version() == Some(Version::SortRand)
     }
 }
 

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use super::load::Load;
 use super::slots::{Call, Slot, Slots};
 use crate::call::codegen::error_holding::ErrorHolding;
+use crate::call::span::{CallSpan, Operation, Outcome};
 use crate::call::target::Target;
 use crate::call::typed::layout::{Answer, Layout};
 use crate::call::typed::rules::Rules;
@@ -22,6 +23,7 @@ pub(crate) struct Reader<'a, R, T, L, S> {
     /// `None` if the call passes the cache by.
     cached: Option<CachedRead>,
     values: Typed<'a, R, T, L, S>,
+    span: CallSpan,
 }
 
 /// The half of a read that does not know its types.
@@ -49,6 +51,7 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
             rules,
         };
         Self {
+            span: CallSpan::open(Operation::Get, || target.as_ref()?.queries.template()),
             cached: CachedRead::open(target, &values),
             values,
         }
@@ -56,7 +59,11 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
 
     /// Gets all that it can without running the body. `None` if that must run.
     pub(crate) async fn find(&mut self) -> Option<R> {
-        let Self { cached, values } = self;
+        let Self {
+            cached,
+            values,
+            span,
+        } = self;
         let Some(CachedRead {
             call,
             slots,
@@ -75,9 +82,14 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
         // Not boxed: in this future the resolver reuses the lookup's bytes, which keeps each waiter small.
         let mut resolver = {
             let misses = call.take_verdicts(&call.look_up(slots).await, slots, values);
+            if slots.are_answered() {
+                span.set_outcome(Outcome::Hit);
+            }
             if slots.are_final() {
                 return Some(self.result());
             }
+            span.set_miss(slots.first_miss);
+            span.begin_wait();
             call.resolver(misses)
         };
         while let Some(resolver) = &mut resolver {
@@ -87,16 +99,19 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
                     if let Some(hooks) = &mut values.rules.hooks
                         && let result @ Some(_) = hooks.fall_back(error)
                     {
+                        span.set_outcome(Outcome::Fallback);
                         return result;
                     }
                 }
                 Pause::Done => break,
             }
         }
+        span.end_wait();
         *load = Load::plan(call, resolver.and_then(Resolver::into_lease), slots, values);
         if load.is_some() {
             None
         } else {
+            span.set_outcome(slots.first_miss.map_or(Outcome::Stale, |_| Outcome::Waited));
             Some(self.result())
         }
     }
@@ -142,12 +157,15 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
             ..
         }) = &mut self.cached
         else {
+            self.span.set_outcome(Outcome::Bypassed);
             return Break(layout.uncached(result, answers, &are_same));
         };
         let Err(error) = layout.split_loaded(result, &load.asked, answers, &are_same) else {
+            self.span.set_outcome(Outcome::Loaded);
             load.end_body(call, slots, &mut self.values);
             return Continue(None);
         };
+        self.span.set_outcome(Outcome::Failed);
         load.end_failed_body(call);
         match self
             .cached
@@ -177,7 +195,10 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
 
     /// For `spawn`, whose caller need not wait for a refresh.
     pub(super) fn take_stale_result(&mut self) -> Option<R> {
-        self.cached.as_mut()?.serve_stale().then(|| self.result())
+        self.cached.as_mut()?.serve_stale().then(|| {
+            std::mem::take(&mut self.span).set_outcome(Outcome::Stale);
+            self.result()
+        })
     }
 
     pub(super) fn is_cached(&self) -> bool {
@@ -187,12 +208,16 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
     /// A fresh value, if there is one.
     pub(crate) async fn get(&mut self) -> Result<Option<R>, Error> {
         let Some(CachedRead { call, slots, .. }) = &mut self.cached else {
+            self.span.set_outcome(Outcome::Bypassed);
             return Ok(None);
         };
-        match call
+        let miss = call
             .take_verdicts(&call.look_up(slots).await, slots, &mut self.values)
-            .pop()
-        {
+            .pop();
+        self.span.set_miss(slots.first_miss);
+        self.span
+            .set_outcome(miss.as_ref().map_or(Outcome::Hit, |_| Outcome::Missed));
+        match miss {
             None => Ok(Some(self.result())),
             Some((_, _, Miss::Outage(error) | Miss::Refused(error))) => Err(error),
             Some(_) => Ok(None),
@@ -221,7 +246,7 @@ impl CachedRead {
 
     async fn begin(cached: &mut Option<Self>) {
         let Some(cached) = cached else { return };
-        cached.count_stale(Event::Miss);
+        cached.count_stale(Event::ExpiredMiss);
         if let Some(load) = &mut cached.load {
             Box::pin(load.begin(&cached.call)).await;
         }

@@ -33,6 +33,7 @@ pub(crate) struct Slots {
     pub(super) states: PerKey<Slot>,
     /// `None` unless the call's hits are to be verified.
     pub(crate) samples: Option<Box<Samples>>,
+    pub(super) first_miss: Option<Event>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -119,7 +120,11 @@ impl Call {
                 is_nested: frame.is_some(),
                 written,
             },
-            Slots { states, samples },
+            Slots {
+                states,
+                samples,
+                first_miss: None,
+            },
         ))
     }
 
@@ -253,7 +258,9 @@ impl Call {
             Verdict::KeptInOutage(_, error) => Miss::Outage(error.clone()),
             Verdict::Missed(miss) => miss.clone(),
         };
-        self.engine.report.count(&query.key, Event::Miss);
+        let event = miss.event(&self.engine, query);
+        self.engine.report.count(&query.key, event);
+        slots.first_miss.get_or_insert(event);
         Err((Need::Value, miss))
     }
 
@@ -298,6 +305,9 @@ impl Call {
             tracing::debug!(%key, r#type = values.type_name(), "miss: the entry {reason}");
             return false;
         }
+        if !found.may_lag {
+            self.engine.expiries.note_hit(&self.queries[at], entry);
+        }
         if let Some(permit) = found.copy {
             self.keep_copy(at, entry, permit, values);
         }
@@ -325,7 +335,7 @@ impl Call {
             .unwrap_or_else(|| (Arc::new(entry.detached()), entry.footprint()));
         self.engine
             .copies()
-            .keep(&self.queries[at].key, entry, permit, value, footprint);
+            .keep(&self.queries[at], entry, permit, value, footprint);
     }
 
     fn may_use(&self, found: &Found) -> bool {
@@ -355,7 +365,12 @@ impl Slots {
     /// Whether every key has its answer, and none is to be verified.
     #[inline]
     pub(super) fn are_final(&self) -> bool {
-        self.samples.is_none() && self.states.iter().all(|slot| *slot == Slot::Answered)
+        self.samples.is_none() && self.are_answered()
+    }
+
+    #[inline]
+    pub(super) fn are_answered(&self) -> bool {
+        self.states.iter().all(|slot| *slot == Slot::Answered)
     }
 
     /// Whether every key has a value, if only a stale one.

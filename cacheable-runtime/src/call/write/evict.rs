@@ -7,6 +7,7 @@ use crate::call::codegen::error_holding::ErrorHolding;
 use crate::call::context::guard::WriteGuard;
 use crate::call::context::written::Written;
 use crate::call::context::{Handle, boxed};
+use crate::call::span::{CallSpan, Operation, Outcome};
 use crate::call::typed::returns::ReturnKind;
 use crate::engine::EvictionTarget;
 use crate::key::Key;
@@ -117,6 +118,10 @@ pub fn evict<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
         else {
             return Written::around_uncached(boxed(body)).await;
         };
+        let first_template = || known.first().map(|target| target.key().template());
+        let mut span = CallSpan::open(Operation::Remove, || {
+            first_template().or(template_from_result).or(Some(""))
+        });
         let mut write = WriteGuard::new(&engine, known);
         write.again_after = again_after;
         write.has_transaction = has_transaction;
@@ -126,6 +131,11 @@ pub fn evict<R, T, H: ErrorHolding<R>, F: Future<Output = R>>(
             let result = written.around(boxed(body)).await;
             write.declared = written.end();
             let outcome = (kind.split)(result);
+            span.set_outcome(
+                outcome
+                    .as_ref()
+                    .map_or(Outcome::Failed, |_| Outcome::Evicted),
+            );
             if outcome.is_err() && !always {
                 write.dismiss();
             }

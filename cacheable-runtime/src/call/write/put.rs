@@ -8,6 +8,7 @@ use crate::call::codegen::error_holding::ErrorHolding;
 use crate::call::context::guard::WriteGuard;
 use crate::call::context::written::Written;
 use crate::call::context::{Active, Frame, Handle, boxed};
+use crate::call::span::{CallSpan, Operation, Outcome};
 use crate::call::target::{Queries, Target};
 use crate::call::typed::draft::{self, Unstored};
 use crate::call::typed::layout::{Answers, Layout, Single};
@@ -106,7 +107,7 @@ async fn put_draft(
         )
     };
     let (draft, engine) = drafted.ok_or_else(|| not_stored("the cache is disabled"))?;
-    let mut put = Put::new(&engine, Lease::of_value(&engine));
+    let mut put = Put::new(&engine, Lease::of_value(&engine), queries.template());
     let obstacle = match &draft {
         _ if put.guard.is_in_transaction() => "inside `in_transaction` a put evicts instead",
         _ if engine.tunings.of(key).is_off => "its template is switched off by `tune`",
@@ -152,7 +153,11 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
         return Written::around_uncached(boxed(body)).await;
     };
     let (later_template, later_policy) = later.unzip();
-    let mut put = Put::new(&engine, Lease::of_put(&engine));
+    let mut put = Put::new(
+        &engine,
+        Lease::of_put(&engine),
+        queries.template().or(later_template),
+    );
     put.guard.has_transaction = has_transaction;
     let mut stores = stores && !put.guard.is_in_transaction();
     let monitor = put.lease.monitor();
@@ -170,6 +175,7 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
                 Err(Ok(held)) => Err(held),
                 // The future must stay `Send`, so the evictions are queued.
                 Err(Err(error)) => {
+                    put.span.set_outcome(Outcome::Failed);
                     drop(put.guard.end());
                     return error;
                 }
@@ -179,6 +185,7 @@ async fn around_body<R, T, L: Layout<R, T>, H: ErrorHolding<R>, F: Future<Output
         let mut answers = match outcome {
             Ok(answers) => answers,
             Err(held) => {
+                put.span.set_outcome(Outcome::Failed);
                 put.guard.finish().await;
                 return H::release(held);
             }
@@ -239,11 +246,13 @@ struct Put {
     lease: Lease,
     /// Evicts the keys if the put is dropped, or panics.
     guard: WriteGuard,
+    span: CallSpan,
 }
 
 impl Put {
-    fn new(engine: &Active, lease: Lease) -> Self {
+    fn new(engine: &Active, lease: Lease, template: Option<&'static str>) -> Self {
         Self {
+            span: CallSpan::open(Operation::Put, || template),
             guard: WriteGuard::named(engine, Vec::new(), lease.owner()),
             lease,
         }
@@ -267,6 +276,12 @@ impl Put {
         self.lease
             .end_body(queries, |record| drafts.get_mut(record.position)?.take());
         store_or_evict(&mut self.lease, queries, self.guard).await;
+        let has_stored = self.lease.records.iter().any(|record| record.is_stored());
+        self.span.set_outcome(if has_stored {
+            Outcome::Stored
+        } else {
+            Outcome::Evicted
+        });
         self.lease
     }
 

@@ -13,7 +13,8 @@ use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio_rustls::rustls::{self, CertificateError, ClientConfig};
+use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
+use tokio_rustls::rustls::{self, CertificateError, ClientConfig, InconsistentKeys};
 
 use self::verifier::Verifier;
 use super::address::Address;
@@ -65,7 +66,7 @@ impl Tls {
             );
             Verifier::none(&provider)
         };
-        let config = ClientConfig::builder_with_provider(provider)
+        let config = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()
             .map_err(Error::config)?
             .dangerous()
@@ -80,10 +81,9 @@ impl Tls {
             (Some(cert), key) => {
                 let key = key.as_ref().unwrap_or(cert);
                 let chain = read_chain(cert)?;
-                let secret = read_key(key)?;
-                config
-                    .with_client_auth_cert(chain, secret)
-                    .map_err(|cause| bad_file("key", key, cause))?
+                let identity = identity(chain, read_key(key)?, &provider)
+                    .map_err(|cause| bad_file("key", key, cause))?;
+                config.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
             }
         };
         Ok(Self {
@@ -105,6 +105,13 @@ impl Tls {
             .map_err(io::Error::other)?;
         self.connector.connect(name, stream).await.map_err(|error| {
             let fix = match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+                Some(rustls::Error::InvalidCertificate(CertificateError::BadEncoding)) => {
+                    "the server's certificate cannot be read, as with X.509 version 1 from Redis's `gen-test-certs.sh`; issue one with a \
+                     subjectAltName, or for a test end the URL with `#insecure`"
+                }
+                Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForNameContext { presented, .. })) if presented.is_empty() => {
+                    "the server's certificate has no subjectAltName; issue one that has, or give that very certificate in `?ca=`"
+                }
                 Some(rustls::Error::InvalidCertificate(CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. })) => {
                     "give the certificate's name in `?server_name=`"
                 }
@@ -128,6 +135,19 @@ impl Tls {
     /// A plain Redis takes the handshake for an unfinished command.
     pub(super) fn hint_if_silent(&self) -> &'static str {
         OTHER_SCHEME
+    }
+}
+
+/// Only the server has to read the certificate. Redis takes one of X.509 version 1, which rustls cannot compare with its key.
+fn identity(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+    provider: &CryptoProvider,
+) -> Result<CertifiedKey, rustls::Error> {
+    let identity = CertifiedKey::new(chain, provider.key_provider.load_private_key(key)?);
+    match identity.keys_match() {
+        Err(error @ rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) => Err(error),
+        _ => Ok(identity),
     }
 }
 

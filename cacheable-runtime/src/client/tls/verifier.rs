@@ -104,6 +104,7 @@ impl Verifier {
         else {
             return Ok(());
         };
+        let parsed = ParsedCertificate::try_from(own).map_err(|_| CertificateError::BadEncoding)?;
         // Its dates are checked before anything that being pinned excuses.
         let is_out_of_date = matches!(
             error,
@@ -114,7 +115,7 @@ impl Verifier {
         if is_out_of_date || !self.pinned.contains(own) {
             return Err(error);
         }
-        match verify_server_name(&ParsedCertificate::try_from(own)?, name) {
+        match verify_server_name(&parsed, name) {
             Err(rustls::Error::InvalidCertificate(NotValidForNameContext {
                 presented, ..
             })) if presented.is_empty() => Ok(()),

@@ -13,7 +13,7 @@ use crate::key::Key;
 use crate::origin::Fact;
 
 /// What a copy costs besides its value and names: table slots, their slack, and allocations.
-const OVERHEAD: usize = 368;
+const OVERHEAD: usize = 376;
 
 /// Nanoseconds since the cache was made: half the size of an `Instant`, and quicker to compare.
 /// A paused clock can be earlier than that.
@@ -29,6 +29,8 @@ pub(crate) struct LocalCopy {
     pub(super) checked: AtomicU64,
     pub(super) made: Nanos,
     pub(super) fresh_until: Nanos,
+    /// When the reader that made it has no more use for it.
+    pub(super) ends: Nanos,
     /// For a value of `local = "only"`: the end of the pause after a failed refresh.
     pub(super) cools_down_until: AtomicI64,
     /// Boxed, because most copies have none, and a hit is as slow as the memory that it touches.
@@ -72,6 +74,7 @@ impl LocalCopy {
             checked: AtomicU64::new(0),
             made: 0,
             fresh_until: 0,
+            ends: 0,
             cools_down_until: Nanos::MIN.into(),
             names: (!hashes.is_empty()).then(|| Box::new(Names { tags, hashes })),
             weight: (OVERHEAD + footprint + texts + lists)

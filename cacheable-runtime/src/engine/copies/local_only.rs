@@ -9,7 +9,6 @@ use std::time::Duration;
 use super::{Copies, CopyPermit};
 use crate::engine::{Engine, Found, Miss, Query, Subscription, Verdict};
 use crate::entry::Entry;
-use crate::key::Key;
 use crate::runtime::clock::FOREVER;
 use crate::runtime::entry_clock::{self, Instant};
 use crate::table::{HashMap, HashSet};
@@ -67,10 +66,10 @@ pub(crate) async fn marked_until(
 }
 
 /// Returns whether the permit was still valid.
-pub(crate) fn keep(copies: &Copies, key: &Key, entry: &Entry, permit: CopyPermit) -> bool {
-    let is_kept = copies.keep_entry(key, entry, permit);
+pub(crate) fn keep(copies: &Copies, query: &Query, entry: &Entry, permit: CopyPermit) -> bool {
+    let is_kept = copies.keep_entry(query, entry, permit);
     if !is_kept {
-        tracing::debug!(%key, "not stored: a write came first, or this process cannot hear of evictions");
+        tracing::debug!(key = %query.key, "not stored: a write came first, or this process cannot hear of evictions");
     }
     is_kept
 }

@@ -17,6 +17,7 @@ mod copy;
 mod countdowns;
 pub(super) mod local_only;
 pub(super) mod outage;
+mod shard;
 
 use std::hash::BuildHasher;
 use std::sync::atomic::Ordering::SeqCst;
@@ -25,16 +26,17 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::RwLock;
-use quick_cache::unsync::Cache;
-use quick_cache::{Lifecycle, Weighter};
-use smol_str::SmolStr;
 
 use self::changes::{Changes, NameHash};
 use self::copy::Nanos;
 pub(crate) use self::copy::{CopyValue, LocalCopy};
 use self::countdowns::Countdowns;
+use self::shard::Shard;
+use super::Query;
 use crate::entry::{AnyValue, Entry};
 use crate::key::Key;
+use crate::policy::Home;
+use crate::runtime::clock::FOREVER;
 use crate::runtime::entry_clock::{self, Instant};
 use crate::runtime::{Hasher, clock, tasks};
 use crate::store::Name;
@@ -79,35 +81,6 @@ struct Shards {
     hasher: Hasher,
     changes: Changes,
     countdowns: Countdowns,
-}
-
-#[repr(align(128))]
-struct Shard {
-    copies: Cache<SmolStr, LocalCopy, BySize, Hasher, CollectEvicted>,
-    /// Removed on the library's thread, which runs no `Drop` of the user's. The next caller that adds
-    /// a copy drops them, so they stay within the limit.
-    removed: Vec<LocalCopy>,
-}
-
-#[derive(Clone)]
-struct BySize;
-
-impl Weighter<SmolStr, LocalCopy> for BySize {
-    fn weight(&self, _: &SmolStr, copy: &LocalCopy) -> u64 {
-        copy.weight.into()
-    }
-}
-
-/// Hands the copies that make room for a new one to its caller, to be dropped outside the lock.
-#[derive(Clone)]
-struct CollectEvicted;
-
-impl Lifecycle<SmolStr, LocalCopy> for CollectEvicted {
-    type RequestState = Vec<LocalCopy>;
-
-    fn on_evict(&self, evicted: &mut Vec<LocalCopy>, _: SmolStr, copy: LocalCopy) {
-        evicted.push(copy);
-    }
 }
 
 impl Copies {
@@ -156,14 +129,14 @@ impl Copies {
     }
 
     /// Keeps an entry as it is. The footprint of a value that it holds is a guess, and never rules it out.
-    fn keep_entry(&self, key: &Key, entry: &Entry, permit: CopyPermit) -> bool {
+    fn keep_entry(&self, query: &Query, entry: &Entry, permit: CopyPermit) -> bool {
         let most = if entry.is_held() {
             self.limit / SHARDS / 2
         } else {
             usize::MAX
         };
         self.keep(
-            key,
+            query,
             entry,
             permit,
             Arc::new(entry.clone()),
@@ -175,7 +148,7 @@ impl Copies {
     /// the permit was still valid.
     pub(crate) fn keep(
         &self,
-        key: &Key,
+        Query { key, policy }: &Query,
         entry: &Entry,
         permit: CopyPermit,
         value: Arc<AnyValue>,
@@ -186,8 +159,16 @@ impl Copies {
         };
         let mut copy = LocalCopy::new(key, entry, value, footprint);
         copy.checked = permit.changes.into();
-        copy.made = self.nanos(entry_clock::now());
+        let now = entry_clock::now();
+        copy.made = self.nanos(now);
         copy.fresh_until = self.nanos(permit.fresh_until);
+        copy.ends = self.nanos(match policy.home {
+            Home::Process => permit.fresh_until + entry.stale(),
+            Home::Store if policy.keeps_copies() => {
+                permit.fresh_until.min(now + policy.local.min(FOREVER))
+            }
+            Home::Store => permit.fresh_until,
+        });
         shards.settle(copy.made);
         let own_name = [NameHash::of_key(key.text())];
         // Under the lock, a change of the key has either been noted or is yet to remove the copy. So a hit
@@ -200,9 +181,11 @@ impl Copies {
                 .are_unchanged(&own_name, &AtomicU64::new(permit.changes))
             && self.is_current(shards, &copy, copy.made);
         if is_valid {
-            shard
-                .copies
-                .insert_with_lifecycle(key.text().clone(), copy, &mut unwanted);
+            let now = copy.made;
+            let has_ended = |old: &LocalCopy| {
+                old.ends <= now || !shards.changes.are_unchanged(old.depends_on(), &old.checked)
+            };
+            shard.insert(key.text().clone(), copy, has_ended, &mut unwanted);
         } else {
             unwanted.push(copy);
         }
@@ -238,7 +221,7 @@ impl Copies {
         self.reset();
         if let Some(Shards { shards, .. }) = self.shards.get() {
             let empty = |shard: &RwLock<Shard>| {
-                std::mem::replace(&mut *shard.write(), Shard::new(self.limit))
+                std::mem::replace(&mut *shard.write(), Shard::new(self.limit / SHARDS))
             };
             tasks::drop_elsewhere(Vec::from_iter(shards.iter().map(empty)));
         }
@@ -252,7 +235,9 @@ impl Copies {
         self.trusted.store(Nanos::MIN, SeqCst);
         self.reset();
         for shard in self.shards.get().iter().flat_map(|shards| &*shards.shards) {
-            let Shard { copies, removed } = &mut *shard.write();
+            let Shard {
+                copies, removed, ..
+            } = &mut *shard.write();
             removed.extend(copies.drain().map(|(_, copy)| copy));
         }
     }
@@ -294,19 +279,9 @@ impl Drop for Copies {
     }
 }
 
-impl Shard {
-    fn new(limit_of_all: usize) -> Self {
-        let limit = (limit_of_all / SHARDS) as u64;
-        Self {
-            copies: Cache::with(limit, BySize, Hasher::default(), CollectEvicted),
-            removed: Vec::new(),
-        }
-    }
-}
-
 impl Shards {
     fn new(limit: usize) -> Self {
-        let shard = |_| RwLock::new(Shard::new(limit));
+        let shard = |_| RwLock::new(Shard::new(limit / SHARDS));
         Self {
             shards: Box::new(std::array::from_fn(shard)),
             hasher: Hasher::default(),
@@ -325,7 +300,9 @@ impl Shards {
             Name::Tag(tag) => self.changes.note(NameHash::of_tag(tag)),
             Name::Entry(key) => {
                 self.changes.note(NameHash::of_key(key));
-                let Shard { copies, removed } = &mut *self.of(key).write();
+                let Shard {
+                    copies, removed, ..
+                } = &mut *self.of(key).write();
                 removed.extend(copies.remove(key).map(|(_, copy)| copy));
             }
         }

@@ -40,6 +40,6 @@ impl OutageCopies {
         (body_began, at): (Stamp, entry_clock::Instant),
     ) -> bool {
         let permit = body_began.permit(at + fresh.min(self.ttl));
-        self.copies.keep_entry(&query.key, entry, permit)
+        self.copies.keep_entry(query, entry, permit)
     }
 }

@@ -90,8 +90,11 @@ impl BodyStart {
             return false;
         };
         let permit = stamp.permit(loaded.fresh_until);
-        let is_kept = local_only::keep(engine.copies(), &query.key, &loaded.entry, permit);
+        let is_kept = local_only::keep(engine.copies(), query, &loaded.entry, permit);
         loaded.status = if is_kept {
+            engine
+                .expiries
+                .note_stored(&query.key, &loaded.entry, loaded.fresh_until);
             CommitStatus::KeptHere
         } else {
             CommitStatus::Voided

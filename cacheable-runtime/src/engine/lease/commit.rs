@@ -132,6 +132,11 @@ async fn store(holdings: &Holdings, records: &mut [KeyRecord], queries: &[Query]
                 loaded.ends_by(asked + life.min(loaded.life));
             }
             loaded.status = status_of(engine, query, reply);
+            if loaded.is_stored() {
+                engine
+                    .expiries
+                    .note_stored(&query.key, &loaded.entry, loaded.fresh_until);
+            }
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::engine::Engine;
 use crate::engine::Query;
 use crate::entry::{Entry, Part};
 use crate::error::Error;
-use crate::store::{ExpectedSize, Life, Name, Record};
+use crate::store::{ExpectedSize, Identity, Life, Name, Record};
 use crate::table::HashMap;
 
 /// A name that is not here has not been read yet.
@@ -45,11 +45,17 @@ impl Heads {
             Some(Head::Failed(error)) => Err(Miss::of_failure(engine, query, error.clone())),
             Some(Head::EvictionQueued) => Err(eviction_queued(query)),
             Some(Head::Read(_)) | None => {
-                match part {
-                    Part::Tag { tag, .. } => tracing::debug!(key = %query.key, tag, "miss: a tag of the entry was evicted or has expired"),
-                    Part::Entry { key: part, .. } => tracing::debug!(key = %query.key, part, "miss: a part of the entry was evicted, has changed or has expired"),
-                }
-                Err(Miss::of(entry))
+                let identity = Identity::of(entry.bytes());
+                Err(match part {
+                    Part::Tag { tag, .. } => {
+                        tracing::debug!(key = %query.key, tag, "miss: a tag of the entry was evicted or has expired");
+                        Miss::Evicted(identity)
+                    }
+                    Part::Entry { key: part, .. } => {
+                        tracing::debug!(key = %query.key, part, "miss: a part of the entry was evicted, has changed or has expired");
+                        Miss::PartChanged(identity)
+                    }
+                })
             }
         })
     }

@@ -1,8 +1,10 @@
 //! The one place that looks for a value: among this process's copies, and in the store.
 //!
 //! A `reading` fetches entries with the `heads` of their tags and parts. `open` unpacks the bytes, and the
-//! `verdict` says whether they will do. `sizes` tells the store how large a reply to expect, and `nesting` which entries must list parts.
+//! `verdict` says whether they will do. `sizes` tells the store how large a reply to expect, `nesting` which entries must list parts,
+//! and `expiries` why one is gone.
 
+pub(super) mod expiries;
 pub(crate) mod heads;
 pub(super) mod nesting;
 pub(super) mod open;

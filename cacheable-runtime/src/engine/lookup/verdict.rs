@@ -13,6 +13,7 @@ use crate::list::PerKey;
 use crate::runtime::clock::FOREVER;
 use crate::runtime::entry_clock;
 use crate::runtime::entry_clock::Instant;
+use crate::stats::Event;
 use crate::store::{Identity, Record, Rejected};
 
 pub(crate) enum Verdict {
@@ -94,6 +95,10 @@ pub(crate) enum Miss {
     Seen(Rejected),
     /// The same, because this entry was stored for callers that differ from this one.
     OtherOrigin(Identity),
+    /// The same, because one of its tags was evicted, or it is from before a clear or a restart.
+    Evicted(Identity),
+    /// The same, because one of its parts has changed.
+    PartChanged(Identity),
     Outage(Error),
     /// The store is up, but refuses this key or this command.
     Refused(Error),
@@ -127,6 +132,23 @@ impl Miss {
         Self::of_error(error)
     }
 
+    /// What it is counted as.
+    pub(crate) fn event(&self, engine: &Engine, query: &Query) -> Event {
+        match self {
+            Self::Seen(Rejected::Nothing) | Self::NoCopy | Self::NotLookedUp => {
+                engine.expiries.explain(&query.key)
+            }
+            Self::Seen(Rejected::Entry {
+                life_at_most: Some(_),
+                ..
+            }) => Event::ExpiredMiss,
+            Self::Seen(_) | Self::OtherOrigin(_) => Event::IncompatibleMiss,
+            Self::Evicted(_) | Self::EvictionQueued => Event::EvictedMiss,
+            Self::PartChanged(_) => Event::PartMiss,
+            Self::Outage(_) | Self::Refused(_) => Event::OutageMiss,
+        }
+    }
+
     pub(crate) fn error(&self) -> Option<&Error> {
         match self {
             Self::Outage(error) | Self::Refused(error) => Some(error),
@@ -138,10 +160,12 @@ impl Miss {
     pub(crate) fn rejected(&self) -> Option<Rejected> {
         match *self {
             Self::Seen(rejected) => Some(rejected),
-            Self::OtherOrigin(identity) => Some(Rejected::Entry {
-                identity,
-                life_at_most: None,
-            }),
+            Self::OtherOrigin(identity) | Self::Evicted(identity) | Self::PartChanged(identity) => {
+                Some(Rejected::Entry {
+                    identity,
+                    life_at_most: None,
+                })
+            }
             Self::Outage(_)
             | Self::Refused(_)
             | Self::EvictionQueued
@@ -195,7 +219,7 @@ pub(crate) fn parse(engine: &Engine, query: &Query, record: Option<Record>) -> P
 pub(super) fn check_birth(engine: &Engine, query: &Query, entry: &Entry) -> Result<(), Miss> {
     engine.end_of(entry).map_or(Ok(()), |reason| {
         tracing::debug!(key = %query.key, "miss: {reason}");
-        Err(Miss::of(entry))
+        Err(Miss::Evicted(Identity::of(entry.bytes())))
     })
 }
 

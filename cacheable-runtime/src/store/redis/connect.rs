@@ -9,8 +9,9 @@ use super::hidden_servers::HiddenServers;
 use super::protocol::names::Names;
 #[cfg(any(feature = "sentinel", feature = "cluster"))]
 use super::shards::Grouping;
-use super::shards::Shards;
+use super::shards::{KEYS_FOR_EVERY_SHARD, Shards};
 use super::store::RedisStore;
+use super::unsent::Unsent;
 use crate::client::dialer::{Dialer, Logins};
 use crate::client::lineage::Lineage;
 use crate::client::liveness::Timeouts;
@@ -45,7 +46,8 @@ impl RedisStore {
             lineage: Some(lineage.clone()),
             runtimes: Arc::default(),
             // A write that changes nothing, and that a replica refuses.
-            probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
+            probe: delete_unused(&names, 1),
+            probe_of_backends: Some(delete_unused(&names, KEYS_FOR_EVERY_SHARD)),
             loss: "Redis is unavailable; calls run uncached and evictions are queued until it is back",
             on_recovery: Arc::default(),
             #[cfg(feature = "tls")]
@@ -55,8 +57,9 @@ impl RedisStore {
         let is_cluster = matches!(url.servers, crate::client::url::Servers::Cluster(_));
         let on_recovery = dialer.on_recovery.clone();
         let moves = dialer.moves.clone();
-        let router = Router::new(url.servers, dialer);
-        let shards = match &router {
+        let router = Arc::new(Router::new(url.servers, dialer));
+        let unsent = Unsent::new(router.clone(), names.clone(), moves.clone());
+        let shards = match &*router {
             Router::Single(node) => Shards::behind(node.clone(), names.clone()),
             #[cfg(feature = "cluster")]
             Router::Discovered(_) if is_cluster => Shards::Known(Grouping::BySlot),
@@ -72,7 +75,8 @@ impl RedisStore {
             copy_of_last_clear: AtomicUsize::new(0),
             dispatcher: Dispatcher {
                 shards,
-                router: Arc::new(router),
+                router,
+                unsent,
                 names: names.clone(),
                 refusals: Refusals::default(),
             },
@@ -108,4 +112,9 @@ impl RedisStore {
         }
         are_up
     }
+}
+
+fn delete_unused(names: &Names, count: usize) -> redis::Cmd {
+    let keys = Vec::from_iter((0..count).map(|_| names.probe().to_string()));
+    redis::cmd("DEL").arg(keys).take()
 }

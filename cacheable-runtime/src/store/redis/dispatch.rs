@@ -8,9 +8,10 @@ use redis::Value;
 
 use super::item::Item;
 use super::protocol::names::Names;
-use super::protocol::replies::Reader;
+use super::protocol::replies::{Reader, take_unsent};
 use super::requests::{Group, Read, ScriptCall};
 use super::shards::{Grouping, Shards};
+use super::unsent::Unsent;
 use crate::client::fault::Fault;
 use crate::client::refusals::Refusals;
 use crate::client::request::{Class, Purpose};
@@ -62,6 +63,7 @@ pub(super) struct Dispatcher {
     pub(super) names: Arc<Names>,
     pub(super) shards: Shards,
     pub(super) refusals: Refusals,
+    pub(super) unsent: Arc<Unsent>,
 }
 
 impl Dispatcher {
@@ -194,6 +196,10 @@ impl Dispatcher {
                 Err(Fault::Shared(_) | Fault::ForbiddenKey(_)) if items.len() > 1 => {
                     break self.groups(items, grouping, items.len().div_ceil(PARTS), size);
                 }
+                // The keys on the other servers can still hit.
+                Err(Fault::BackendDown(_)) if items.len() > 1 => {
+                    break self.groups(items, Grouping::ByKey, CHUNK, size);
+                }
                 Err(Fault::CrossSlot(_))
                     if grouping == Grouping::Any
                         && self.shards.note_refusal(life != Life::Unread) =>
@@ -259,7 +265,13 @@ impl Dispatcher {
         };
         let parts = loop {
             match self.router.run(slot, &call).await {
-                Ok(Value::Array(replies)) if replies.len() == items.len() => {
+                Ok(Value::Array(mut replies)) if replies.len() == items.len() => {
+                    let unsent = Vec::from_iter(replies.iter_mut().filter_map(take_unsent));
+                    if !unsent.is_empty()
+                        && let Err(error) = Box::pin(self.unsent.deliver(slot, &unsent)).await
+                    {
+                        return self.fail_with(error.in_doubt(), items.len());
+                    }
                     return replies.into_iter().map(read).collect();
                 }
                 Ok(_) => return self.fail(Fault::garbled(), items.len()),

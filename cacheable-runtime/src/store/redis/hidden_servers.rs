@@ -16,14 +16,12 @@ use tokio::task::coop::unconstrained;
 
 use super::protocol::names::Names;
 use super::protocol::script::INFO;
+use super::shards::KEYS_FOR_EVERY_SHARD;
 use crate::client::lineage::{Lineage, Place};
 use crate::client::node::Node;
 use crate::error::{Cause, Error};
 use crate::runtime::{clock, tasks};
 use crate::table::HashSet;
-
-/// Even a server with a tenth of the keys is then missed only once in a million times.
-const KEYS: usize = 128;
 
 /// A round that began this recently will do for another caller too.
 const SHARED_FOR: Duration = Duration::from_millis(500);
@@ -43,7 +41,11 @@ impl HiddenServers {
         Arc::new(Self {
             proxy,
             lineage,
-            keys: Mutex::new((0..KEYS).map(|number| (number, names.probe())).collect()),
+            keys: Mutex::new(
+                (0..KEYS_FOR_EVERY_SHARD)
+                    .map(|number| (number, names.probe()))
+                    .collect(),
+            ),
             last_round: Mutex::default(),
         })
     }

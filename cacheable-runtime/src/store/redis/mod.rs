@@ -11,12 +11,13 @@ mod dispatch;
 mod evict;
 mod hidden_servers;
 mod item;
-mod protocol;
+pub(crate) mod protocol;
 mod requests;
 mod scan;
 mod shards;
 mod store;
 mod subscription;
 mod survey;
+mod unsent;
 
 pub(crate) use store::RedisStore;

@@ -2,6 +2,8 @@
 //!
 //! It finds the locks first, and then the entries. A load that is running at the start then either
 //! still has its lock in the first pass, or has stored its entry before the second.
+//!
+//! `SCAN` promises only the keys that stay on one running server. So a scan ends by checking that none has moved.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,11 +12,10 @@ use std::time::Duration;
 use redis::{cmd, from_redis_value};
 use smol_str::SmolStr;
 
-use super::protocol::names::Names;
 use super::store::RedisStore;
 use crate::client::fault::Fault;
 use crate::client::node::Node;
-use crate::client::router::Router;
+use crate::client::router::Layout;
 use crate::error::Error;
 use crate::store::{Condition, Extension, Life, Name, Replies, Store, Token};
 
@@ -28,6 +29,9 @@ pub(super) enum Pass {
 }
 
 pub(super) struct Scanner {
+    layout: Layout,
+    /// How often a server had taken another's place at the start. A cursor means nothing to the next one.
+    changes: u32,
     left: VecDeque<(Pass, String, Arc<Node>)>,
     cursor: String,
     /// Of keys, in all passes. The total is zero if the server does not tell.
@@ -36,10 +40,11 @@ pub(super) struct Scanner {
 }
 
 impl Scanner {
-    pub(super) async fn start(router: &Router, names: &Names, prefix: &str) -> Result<Self, Error> {
-        let masters = router.masters().await?;
+    pub(super) async fn start(store: &RedisStore, prefix: &str) -> Result<Self, Error> {
+        let layout = store.dispatcher.router.layout().await?;
+        let masters = &layout.masters;
         let mut total = 0;
-        for master in &masters {
+        for master in masters {
             master.ping().await?;
             if master.dialer.is_behind_a_strict_proxy() {
                 return Err(Error::refused(format_args!(
@@ -54,7 +59,7 @@ impl Scanner {
         }
         let passes = [Pass::Locks, Pass::Entries]
             .into_iter()
-            .zip(names.patterns(prefix));
+            .zip(store.names.patterns(prefix));
         let left = passes.flat_map(|(pass, pattern)| {
             masters
                 .iter()
@@ -62,6 +67,8 @@ impl Scanner {
         });
         Ok(Self {
             left: left.collect(),
+            changes: store.lineage.changes(),
+            layout,
             cursor: "0".into(),
             seen: 0,
             total,
@@ -71,10 +78,11 @@ impl Scanner {
     /// The keys of one step, some of which may be foreign. `None` at the end.
     pub(super) async fn step(
         &mut self,
-        names: &Names,
+        store: &RedisStore,
     ) -> Result<Option<(Pass, Vec<SmolStr>)>, Error> {
+        let names = &store.names;
         let Some((pass, pattern, master)) = self.left.front().cloned() else {
-            return Ok(None);
+            return self.check_nothing_moved(store).await.map(|()| None);
         };
         let scan = cmd("SCAN")
             .arg(&self.cursor)
@@ -101,6 +109,16 @@ impl Scanner {
             (!key.contains(['{', '}'])).then_some(key)
         };
         Ok(Some((pass, found.iter().filter_map(key).collect())))
+    }
+
+    async fn check_nothing_moved(&self, store: &RedisStore) -> Result<(), Error> {
+        let layout = store.dispatcher.router.layout().await?;
+        if layout != self.layout || store.lineage.changes() != self.changes {
+            return Err(Error::unavailable(
+                "a slot has moved or a server was replaced during the scan, so it may have missed keys; run it again",
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn progress(&self) -> f64 {

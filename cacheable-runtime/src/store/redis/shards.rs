@@ -16,6 +16,9 @@ use crate::client::node::Node;
 use crate::error::Error;
 use crate::runtime::{clock, tasks};
 
+/// With so many random keys, even a shard with a tenth of all is missed only once in a million times.
+pub(super) const KEYS_FOR_EVERY_SHARD: usize = 128;
+
 /// How long a finding stands that a person or time may put right.
 const RETRY: Duration = Duration::from_secs(5);
 

@@ -357,9 +357,9 @@ impl Store for RedisStore {
         let step = move |scanner: Option<Scanner>| async move {
             let mut scanner = match scanner {
                 Some(scanner) => scanner,
-                None => Scanner::start(&self.dispatcher.router, &self.names, prefix).await?,
+                None => Scanner::start(self, prefix).await?,
             };
-            let Some((pass, keys)) = scanner.step(&self.names).await? else {
+            let Some((pass, keys)) = scanner.step(self).await? else {
                 return Ok(None);
             };
             let step = ScanStep {
@@ -410,6 +410,7 @@ impl Store for RedisStore {
             router: self.dispatcher.router.clone(),
             names: self.names.clone(),
             shards: self.dispatcher.shards.clone(),
+            unsent: self.dispatcher.unsent.clone(),
             listener,
         };
         self.subscription

@@ -13,14 +13,13 @@ use smol_str::SmolStr;
 
 use super::protocol::names::Names;
 use super::protocol::script::SURVEY;
+use super::shards::KEYS_FOR_EVERY_SHARD;
 use crate::client::fault::Fault;
 use crate::client::node::Node;
 use crate::error::{Cause, Error};
-use crate::store::MAGIC;
+use crate::store::{MAGIC, Name};
 
-/// Even a shard with a tenth of the keys is then missed only once in a million times.
-const KEYS: usize = 128;
-const PAIRS: usize = 32;
+const FAMILIES: usize = 32;
 
 /// For keys that cannot be deleted.
 const LIFE: Duration = Duration::from_secs(60);
@@ -40,7 +39,7 @@ pub(super) enum Finding {
 /// `Err` is an outage.
 pub(super) async fn survey(node: &Arc<Node>, names: &Names) -> Result<Finding, Error> {
     // With and without braces, since a proxy may hash any part of a key.
-    let keys = Vec::from_iter((0..KEYS / 2).flat_map(|_| {
+    let keys = Vec::from_iter((0..KEYS_FOR_EVERY_SHARD / 2).flat_map(|_| {
         [
             names.probe(),
             SmolStr::from_iter(names.entry(&Names::unused())),
@@ -56,17 +55,13 @@ pub(super) async fn survey(node: &Arc<Node>, names: &Names) -> Result<Finding, E
         }
         Err(_) => false,
     };
-    let pairs = Vec::from_iter(
-        (0..PAIRS)
-            .map(|_| Names::unused())
-            .map(|key| [names.entry(&key), names.lock(&key)].map(SmolStr::from_iter)),
-    );
+    let families = Vec::from_iter((0..FAMILIES).map(|_| family(names)));
     // The first goes alone, so that a server which refuses them all is not sent the rest.
-    let first = are_together(node, &pairs[0]).await;
+    let first = are_together(node, &families[0]).await;
     if !is_scattered && first.is_err() {
         return Ok(Finding::Unknown);
     }
-    let mut outcomes = join_all(pairs[1..].iter().map(|pair| are_together(node, pair))).await;
+    let mut outcomes = join_all(families[1..].iter().map(|keys| are_together(node, keys))).await;
     outcomes.push(first);
     if outcomes
         .iter()
@@ -84,6 +79,20 @@ pub(super) async fn survey(node: &Arc<Node>, names: &Names) -> Result<Finding, E
     } else {
         Finding::Unknown
     })
+}
+
+/// Every kind of key for one new name. They must all be on one shard.
+fn family(names: &Names) -> [SmolStr; 7] {
+    let key = Names::unused();
+    [
+        SmolStr::from_iter(names.entry(&key)),
+        SmolStr::from_iter(names.lock(&key)),
+        SmolStr::from_iter(names.handover(&key)),
+        SmolStr::from_iter(names.marks(&Name::Entry(key.clone()))),
+        SmolStr::from_iter(names.tag(&key)),
+        SmolStr::from_iter(names.marks(&Name::Tag(key.clone()))),
+        SmolStr::from_iter(names.trace(&key)),
+    ]
 }
 
 /// Whether a script that is given these keys reaches all of them.

@@ -44,27 +44,22 @@ impl Names {
         self.beside(tag, "tag")
     }
 
-    /// Where a load leaves its value for waiters that the entry would not reach. It ends like a
-    /// lock, so that any ACL which allows a key's lock allows this too.
-    pub(crate) fn handover<'a>(&'a self, key: &'a str) -> Pieces<'a> {
-        self.beside(key, "{handover}:lock")
+    /// Where a load leaves its value for waiters that the entry would not reach.
+    pub(crate) fn handover<'a>(&'a self, key: &'a str) -> [&'a str; 8] {
+        self.named_like(key, "}:handover:{", "}:lock")
     }
 
-    /// The marks of an entry or a tag. It starts and ends like the entry's lock or the tag, so that any ACL which allows
-    /// that allows this too. Both pairs of braces hold the same, since some servers hash by the first and some by the last.
+    /// The marks of an entry or a tag.
     pub(crate) fn marks<'a>(&'a self, name: &'a Name) -> [&'a str; 8] {
-        let (key, end) = match name {
-            Name::Entry(key) => (key, "}:lock"),
-            Name::Tag(tag) => (tag, "}:tag"),
-        };
-        let prefix = &self.prefix;
-        [prefix, "{", prefix, key, "}:marks:{", prefix, key, end]
+        match name {
+            Name::Entry(key) => self.named_like(key, "}:marks:{", "}:lock"),
+            Name::Tag(tag) => self.named_like(tag, "}:marks:{", "}:tag"),
+        }
     }
 
-    /// When a tag was last evicted and marked. It is named like the tag's marks, for the same reasons.
+    /// When a tag was last evicted and marked.
     pub(crate) fn trace<'a>(&'a self, tag: &'a str) -> [&'a str; 8] {
-        let prefix = &self.prefix;
-        [prefix, "{", prefix, tag, "}:trace:{", prefix, tag, "}:tag"]
+        self.named_like(tag, "}:trace:{", "}:tag")
     }
 
     /// A key that nobody has, to ask whether the server takes writes.
@@ -128,7 +123,19 @@ impl Names {
         crc.get() % 16384
     }
 
+    #[cfg(not(feature = "cluster"))]
+    pub(crate) fn slot(&self, _: &str) -> u16 {
+        0
+    }
+
     fn beside<'a>(&'a self, key: &'a str, role: &'a str) -> Pieces<'a> {
         [&self.prefix, "{", &self.prefix, key, "}:", role]
+    }
+
+    /// It starts and ends like a lock or a tag, so that any ACL which allows that allows this too. Both pairs of braces
+    /// hold the same, since some servers hash by the first and some by the last.
+    fn named_like<'a>(&'a self, key: &'a str, role: &'a str, end: &'a str) -> [&'a str; 8] {
+        let prefix = &self.prefix;
+        [prefix, "{", prefix, key, role, prefix, key, end]
     }
 }

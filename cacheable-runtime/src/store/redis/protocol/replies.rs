@@ -17,6 +17,19 @@ use crate::store::{
 /// Reads one item's reply. `None` is a reply of an unexpected form.
 pub(crate) type Reader<T> = fn(Value) -> Option<Result<T, Error>>;
 
+/// Unwraps a reply that has come with the line which its script could not publish, and returns that line.
+pub(crate) fn take_unsent(reply: &mut Value) -> Option<Vec<u8>> {
+    let Value::Array(fields) = reply else {
+        return None;
+    };
+    let [Value::BulkString(kind), Value::BulkString(line), inner] = &mut fields[..] else {
+        return None;
+    };
+    let line = (kind == b"unsent").then(|| std::mem::take(line))?;
+    *reply = std::mem::replace(inner, Value::Nil);
+    Some(line)
+}
+
 pub(crate) fn acquired(reply: Value) -> Option<Result<Acquired, Error>> {
     if let Value::BulkString(_) = reply {
         let attempt = Attempt {

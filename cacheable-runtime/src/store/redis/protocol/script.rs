@@ -14,6 +14,9 @@ pub(crate) const SURVEY: &str = include_str!("scripts/survey.lua");
 /// Asks the shard of its key who it is.
 pub(crate) const INFO: &str = include_str!("scripts/info.lua");
 
+/// Tells other processes that a message could not be sent.
+pub(crate) const FLAG: &str = include_str!("scripts/flag.lua");
+
 macro_rules! scripts {
     ($($constant:ident = $name:literal $(after $shared:literal)?;)*) => {$(
         pub(crate) static $constant: Script = Script {

@@ -40,7 +40,7 @@ const TRUST: Duration = Duration::from_millis(1500);
 const MARKER_GAP: Duration = Duration::from_secs(5);
 
 const SHARD_MARKERS: usize = 32;
-const PUBLISH: &str = "return redis.call('PUBLISH', ARGV[1], ARGV[2])";
+const PUBLISH: &str = "return type(redis.pcall('PUBLISH', ARGV[1], ARGV[2])) ~= 'table'";
 
 pub(super) struct Channel {
     node: Arc<Node>,
@@ -104,10 +104,10 @@ impl Channel {
         }))
     }
 
-    /// An eviction is published by a script on its key's shard, and not every proxy passes that on.
+    /// An eviction is published by a script on its key's shard, or else by a command. Not every proxy passes those on.
     pub(super) async fn hear_every_shard(&mut self) -> Result<(), Error> {
         let line = marker();
-        let publish = |_| {
+        let from_a_shard = |_| {
             cmd("EVAL")
                 .arg(PUBLISH)
                 .arg(1)
@@ -116,12 +116,15 @@ impl Channel {
                 .arg(&line)
                 .take()
         };
-        let scripts = Vec::from_iter((0..SHARD_MARKERS).map(publish));
-        let replies = join_all(scripts.iter().map(|script| self.node.run(script, false))).await;
+        let mut commands = Vec::from_iter((0..SHARD_MARKERS).map(from_a_shard));
+        commands.push(publish(&self.names, &line));
+        let replies = join_all(commands.iter().map(|command| self.node.run(command, false))).await;
         // A shard that is down publishes no eviction either, and a user may be confined to other keys.
-        let mut awaited = replies.iter().filter(|reply| reply.is_ok()).count();
-        if let (0, Some(Err(fault @ (Fault::Failed(_) | Fault::Outage(_))))) =
-            (awaited, replies.into_iter().next())
+        let is_published = |reply: &&Result<_, _>| matches!(reply, Ok(Value::Int(_)));
+        let mut awaited = replies.iter().filter(is_published).count();
+        if replies[..SHARD_MARKERS].iter().all(Result::is_err)
+            && let Some(Err(fault @ (Fault::Failed(_) | Fault::Outage(_)))) =
+                replies.into_iter().next()
         {
             return Err(fault.into());
         }

@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use self::channel::Channel;
 use super::protocol::names::Names;
 use super::shards::{Grouping, Shards};
+use super::unsent::Unsent;
 use crate::client::node::Node;
 use crate::client::router::Router;
 use crate::error::{Error, ErrorKind};
@@ -34,6 +35,7 @@ pub(super) struct Subscription {
     pub(super) router: Arc<Router>,
     pub(super) names: Arc<Names>,
     pub(super) shards: Shards,
+    pub(super) unsent: Arc<Unsent>,
     pub(super) listener: Arc<dyn Listener>,
 }
 
@@ -52,10 +54,13 @@ impl Subscription {
                     if last_error.take().is_some_and(|error| is_refusal(&error)) {
                         tracing::info!("subscribed to the cache's channel again");
                     }
-                    match channel
-                        .listen_until(&self.router, no_longer(&mut interest), &*self.listener)
-                        .await
-                    {
+                    let unwanted = no_longer(&mut interest);
+                    let ending = tokio::select! {
+                        biased;
+                        error = self.unsent.watch() => Err(error),
+                        ending = channel.listen_until(&self.router, unwanted, &*self.listener) => ending,
+                    };
+                    match ending {
                         Ok(()) => {
                             self.listener.on_notification(Notification::Idle);
                             idle = channel.unsubscribe().await.ok();
@@ -71,7 +76,7 @@ impl Subscription {
             // An outage is reported by the server's breaker.
             if is_refusal(&error) && !was_refused {
                 let channel = self.names.channel();
-                tracing::warn!(%error, channel, "waiters poll and local copies are off until this server and user allow `PING`, and `PUBLISH` and `SUBSCRIBE` on the channel");
+                tracing::warn!(%error, channel, "waiters poll and local copies are off until this server allows `PING`, and every user of the namespace `PUBLISH` and `SUBSCRIBE` on the channel");
             }
             tracing::debug!(%error, "not subscribed to the cache's channel");
             sleep(if is_refusal(&error) {
@@ -110,6 +115,9 @@ impl Subscription {
             .first()
             .ok_or_else(|| Error::unavailable("Redis has no master"))?;
         node.status()?;
+        if has_failed {
+            self.unsent.check().await?;
+        }
         let mut channel = self.open(node).await?;
         if self.shards.of_scripts().await? == Grouping::ByKey {
             channel.hear_every_shard().await?;

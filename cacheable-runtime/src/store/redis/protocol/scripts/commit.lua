@@ -41,7 +41,7 @@ for i, key in ipairs(keys) do
   local fenced = is_lock and has_token(stored_lock, token)
   -- Most end in a zero: they are neither watched nor marked, and need not be parsed.
   local lock = fenced and stored_lock:sub(-1) ~= '0' and read_lock(key)
-  if ends_by ~= '' then life = string.format('%.0f', math.max(1, math.min(life, ends_by - now_ms()))) end
+  if ends_by ~= '' then life = string.format('%.0f', math.max(1, math.min(tonumber(life), ends_by - now_ms()))) end
   local most = lock and most_life(lock)
   local is_cut = most and tonumber(life) > most
   if is_cut then
@@ -53,10 +53,10 @@ for i, key in ipairs(keys) do
   if writer == 'put' and outcome == 'stored' then end_mark(beside, token:sub(1, 32), STORED, lease) end
   if fenced or replaces and is_lock then is_gone[key], to_delete[#to_delete + 1] = true, key end
   if replaces then
-    table.insert(messages, 'c' .. entry)
+    messages[i] = 'c' .. entry
   elseif not fenced or lock and lock.watched then
     -- Also when it was stored: one of its tags may have been evicted meanwhile.
-    if hand_over(beside, token, generation, bytes) or fenced then table.insert(messages, 'u' .. entry) end
+    if hand_over(beside, token, generation, bytes) or fenced then messages[i] = 'u' .. entry end
   end
   replies[i] = outcome == 'stored' and is_cut and tonumber(life) or outcome
 end

@@ -14,8 +14,7 @@ for i = 1, (#ARGV - 2) / 3 do
   replies[i] = 1
   for role in roles:gmatch('.') do
     if role == 'e' then
-      replies[i] = delete(KEYS[at])
-      table.insert(messages, 'c' .. KEYS[at])
+      messages[i], replies[i] = 'c' .. KEYS[at], delete(KEYS[at])
     elseif role == 'l' then
       -- Without its lock, a load that read the old row cannot store it.
       delete(KEYS[at])

@@ -29,7 +29,7 @@ for i = 1, #KEYS / 3 do
   local kind, writer, life = unpack(ARGV, 3 * i + 1, 3 * i + 3)
   local ends = now_ms() + life
   cut_short(key)
-  if kind == 'entry' then tell_lock(beside, writer, ends + GRACE / 2) end
+  if kind == 'entry' then tell_lock(beside, writer, ends + HALF_GRACE) end
   local marks, count = read_marks(marks_key)
   if marks then
     -- On a replica this fails, so that the mark does not pass for delivered.
@@ -38,7 +38,6 @@ for i = 1, #KEYS / 3 do
     write_marks(marks_key, marks)
   end
   if kind == 'tag' then leave_trace(beside, redis.call('PTTL', marks_key)) end
-  table.insert(messages, 'w' .. key)
-  replies[i] = 1
+  messages[i], replies[i] = 'w' .. key, 1
 end
 return finish()

@@ -1,5 +1,6 @@
--- Starts every script but info, lookup and survey. ARGV[1] is the script's name and ARGV[2] the channel.
--- No shebang line: with one, a full Redis refuses even DEL.
+-- Starts every script but flag, info, lookup and survey. ARGV[1] is the script's name and ARGV[2] the channel.
+-- No shebang line: with one, a full Redis refuses even DEL. Some servers have Lua 5.4, where `math` takes no
+-- string, and a float is no integer: none may reach a command or a reply.
 --
 -- A lock is MAGIC, then "token owner taken-at-ms failures watched". One that has met a mark also has "until by":
 -- when that mark ends, and "own" if the only one was that of the put which made the token, or else "other".
@@ -52,7 +53,7 @@ end
 
 -- A key of marks outlasts them by this many ms. What is cut short by a mark ends halfway through that, so that
 -- its reload finds no mark, and the cut version of a tag is gone before the key that protects it.
-local GRACE = 20
+local GRACE, HALF_GRACE = 20, 10
 
 -- A tag's trace outlasts its marks by this many ms. It is MAGIC, then the stamp of the last eviction if there was one.
 local TRACE = 30000
@@ -60,7 +61,7 @@ local TRACE = 30000
 -- The longest life that the marks under this key allow, or false if there is none.
 local function marked_for(key)
   local life = redis.call('PTTL', key)
-  return life > GRACE and life - GRACE / 2
+  return life > GRACE and life - HALF_GRACE
 end
 
 local function extend_to(key, ms)
@@ -75,7 +76,7 @@ local function extend_version(key, marks, ms)
   return tonumber(ms)
 end
 
--- One line per key: "u" for an unlock, "c" for a change, "w" for a mark.
+-- By the number of the item. A message is one line: "u" for an unlock, "c" for a change, "w" for a mark.
 local messages, replies = {}, {}
 
 -- nil if there is no handover key of ours.
@@ -99,8 +100,13 @@ local function hand_over(key, token, generation, entry)
   return not redis.pcall('SET', key, MAGIC .. header .. entry, 'KEEPTTL').err
 end
 
+-- If the server will not publish from here, each line goes back with its item's reply, for the client to deliver.
 local function finish()
-  -- A user without channels must still get its replies.
-  if #messages > 0 then redis.pcall('PUBLISH', ARGV[2], table.concat(messages, '\n')) end
+  if not next(messages) then return replies end
+  local lines = {}
+  for i = 1, #replies do lines[#lines + 1] = messages[i] end
+  if type(redis.pcall('PUBLISH', ARGV[2], table.concat(lines, '\n'))) == 'table' then
+    for i, line in pairs(messages) do replies[i] = { 'unsent', line, replies[i] } end
+  end
   return replies
 end

@@ -25,7 +25,7 @@ for i = 1, #KEYS / 3 do
     -- The load was voided, so no lock can tell its waiters of the failure.
     has_waiters = hand_over(handover, token, generation, '')
   end
-  if has_waiters then table.insert(messages, 'u' .. entry) end
+  if has_waiters then messages[i] = 'u' .. entry end
   replies[i] = 1
 end
 return finish()
