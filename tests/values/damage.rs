@@ -157,3 +157,33 @@ fn a_length_of_four_gigabytes_allocates_little() {
     });
     assert!(allocated.bytes_max < 4 << 20, "{allocated:?}");
 }
+
+#[tokio::test]
+async fn variants_that_nest_too_deeply_are_a_miss_whoever_wrote_them() {
+    #[derive(PartialEq, serde::Serialize, serde::Deserialize)]
+    enum Chain {
+        End,
+        Link { next: Box<Chain> },
+        Bare(Box<Chain>),
+    }
+
+    let server = test_support::Server::start();
+    let cache = test_harness::cache_at(&server.url());
+    let policy = || cacheable_runtime::Policy::ttl(test_harness::HOUR);
+    let deepest = || (0..126).fold(Chain::End, |next, _| Chain::Link { next: next.into() });
+    let wide = vec![deepest(), deepest()];
+    cache.try_put(key!("wide"), &wide, policy()).await.unwrap();
+    assert!(cache.get(key!("wide")).await.unwrap() == Some(wide));
+
+    cache
+        .try_put(key!("deep"), &Chain::End, policy())
+        .await
+        .unwrap();
+    let entry = server.get("deep").unwrap();
+    let (header, end) = entry.split_at(entry.len() - b"\xA3End".len());
+    for map_of_one in [&b"\x81"[..], b"\xDE\0\x01", b"\xDF\0\0\0\x01"] {
+        let levels = [map_of_one, b"\xA4Bare"].concat().repeat(200_000);
+        server.set("deep", sealed([header, &levels, end].concat()));
+        assert!(cache.get::<Chain>(key!("deep")).await.unwrap().is_none());
+    }
+}

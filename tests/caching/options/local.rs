@@ -233,6 +233,29 @@ async fn copies_stay_within_the_memory_limit(site: Site) {
     assert!(copies <= 50, "{copies} copies of 2 kB are held in 100 kB");
 }
 
+#[tokio::test(start_paused = true)]
+async fn expired_copies_make_room_for_new_ones() {
+    #[cacheable(key = "page:<id>", ttl = 60, local = "only", cache = caller.cache)]
+    async fn page(caller: &Caller, id: u32) -> String {
+        "x".repeat(100)
+    }
+    let caller = Site::memory().process(|cache| cache.memory_limit(1 << 20));
+    let loads_of = async |ids: std::ops::Range<u32>| {
+        let before = caller.cache.stats().loads;
+        for id in ids {
+            page(&caller, id).await;
+        }
+        caller.cache.stats().loads - before
+    };
+    loads_of(0..4000).await;
+    assert!(loads_of(0..4000).await > 2000, "the memory is full");
+    tokio::time::sleep(std::time::Duration::from_secs(61)).await;
+    assert_eq!(
+        [loads_of(5000..5500).await, loads_of(5000..5500).await],
+        [500, 0]
+    );
+}
+
 async fn two_types_under_one_key_never_mix(site: Site) {
     #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
     struct Total(u64);

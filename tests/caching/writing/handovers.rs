@@ -6,7 +6,7 @@ use test_harness::{
 };
 use test_support::{Gate, Server, eventually, soon};
 
-const HANDOVER: &str = "{row:1}:{handover}:lock";
+const HANDOVER: &str = "{row:1}:handover:{row:1}:lock";
 
 /// `near` has the waiters, and reaches Redis through the proxy. `far` does all the loading.
 async fn start() -> (Site, Network) {

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use test_support::{Proxy, Server, Twemproxy, rules};
+use test_support::{Lua54, Proxy, Server, Twemproxy, rules};
 
 /// The tests of a backend share its servers, each in a namespace of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +79,11 @@ impl Deployment {
 
     fn redis() -> Self {
         let server = keep(Server::start());
-        Self::new(server.url(), [server])
+        let url = match std::env::var_os("LUA_54") {
+            Some(_) => keep(Lua54::before(server)).url(),
+            None => server.url(),
+        };
+        Self::new(url, [server])
     }
 
     fn unix_socket() -> Self {
@@ -150,7 +154,11 @@ impl Deployment {
                 .unwrap()
         };
         let mut keys: Vec<_> = self.masters.iter().flat_map(keys_of).collect();
-        keys.retain(|key| !key.contains("}:marks:{") && !key.contains("}:trace:{"));
+        keys.retain(|key| {
+            !["}:marks:{", "}:trace:{", "%unsent:"]
+                .iter()
+                .any(|part| key.contains(part))
+        });
         keys.sort();
         keys
     }

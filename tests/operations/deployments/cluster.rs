@@ -191,3 +191,49 @@ async fn a_database_number_is_left_to_the_server() {
     assert!(error.to_string().contains("Redis at"), "{error}");
     assert_eq!(cluster.nodes()[0].keys(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_scan_that_a_moving_slot_may_have_spoilt_fails() {
+    let cluster = Cluster::start();
+    let shop = Shop::open(&cluster.url());
+    shop.until_cached().await;
+    let rest_of = async |mut scan: cacheable_runtime::Scan<'_>| {
+        let mut found = 0;
+        while let Some(keys) = scan.next().await? {
+            found += keys.len();
+        }
+        Ok::<_, cacheable_runtime::Error>(found)
+    };
+    let mut overtaken = shop.cache.scan("price:");
+    overtaken.next().await.unwrap();
+
+    let target = cluster.master_other_than(cluster.owner("price:1"));
+    cluster.begin_migration("price:1", target);
+    let error = rest_of(shop.cache.scan("price:")).await.unwrap_err();
+    assert!(error.to_string().contains("is moving"), "{error}");
+
+    cluster.finish_migration("price:1", target);
+    let error = rest_of(overtaken).await.unwrap_err();
+    assert!(error.to_string().contains("run it again"), "{error}");
+    assert_eq!(
+        rest_of(shop.cache.scan("price:")).await.unwrap(),
+        ITEMS.count()
+    );
+}
+
+#[tokio::test]
+async fn a_node_whose_writes_are_paused_is_down() {
+    let (logs, cluster) = (Logs::capture(), Cluster::start());
+    let shop = Shop::open(&cluster.url());
+    shop.until_cached().await;
+    let node = cluster.owner("price:99");
+    node.run(&["CLIENT", "PAUSE", "600000", "WRITE"]);
+    assert_eq!(shop.price(99).await, 9900);
+    let warnings = logs.warnings(&node.address());
+    assert!(
+        matches!(&warnings[..], [only] if only.text.contains("node is unavailable")),
+        "{warnings:#?}"
+    );
+    node.run(&["CLIENT", "UNPAUSE"]);
+    shop.assert_recovers().await;
+}

@@ -38,7 +38,7 @@ async fn every_backend_passes_and_is_left_empty() {
             (false, true) => assert_finds(&diagnosis, true, &["restarts"], "allow `+info`"),
             (true, true) => assert_finds(&diagnosis, true, &[], "ok       fence"),
         }
-        assert_eq!(diagnosis.checks().len(), 13);
+        assert_eq!(diagnosis.checks().len(), 15);
         site.assert_is_empty();
     })
     .await;

@@ -211,3 +211,18 @@ async fn no_copy_is_kept_behind_shards_whose_messages_do_not_arrive() {
         "{warnings:#?}"
     );
 }
+
+#[tokio::test]
+async fn ping_fails_where_any_kind_of_key_is_parted_from_its_entry() {
+    let net = Network::start();
+    net.proxy.enforce(|command| {
+        let has_handover = command
+            .words
+            .iter()
+            .any(|word| String::from_utf8_lossy(word).contains("}:handover:{"));
+        rules::scripts_in_one_slot(command)
+            .or(has_handover.then_some("CROSSSLOT Keys in request don't hash to the same slot"))
+    });
+    let error = Shop::open(&net.proxy.url()).cache.ping().await.unwrap_err();
+    assert!(error.to_string().contains("different shards"), "{error}");
+}

@@ -247,3 +247,34 @@ async fn nodes_that_announce_addresses_under_a_certificate_for_the_seed() {
             .contains("not valid for name")
     );
 }
+
+#[tokio::test]
+async fn the_certificates_of_rediss_own_script_get_advice_that_works() {
+    let old = Authority::of_version_1();
+    let server = TlsServer::signed_by(&old);
+    server
+        .node()
+        .run(&["CONFIG", "SET", "tls-auth-clients", "yes"]);
+    let url = server.url() + &old.client_parameters();
+    let failure = failure_of(Shop::open(&url)).await;
+    assert!(
+        failure.contains("version 1") && !failure.contains("?ca="),
+        "{failure}"
+    );
+    let unverified = format!(
+        "rediss://{}/?{}#insecure",
+        server.node().public_address(),
+        &old.client_parameters()[1..]
+    );
+    Shop::open(&unverified).until_cached().await;
+
+    let server = TlsServer::signed_by(&Authority::vouching_for(&[]));
+    let failure = failure_of(Shop::open(&server.url())).await;
+    assert!(
+        failure.contains("that very certificate") && !failure.contains("server_name"),
+        "{failure}"
+    );
+    Shop::open(&server.url().replace("ca.pem", "server.pem"))
+        .until_cached()
+        .await;
+}

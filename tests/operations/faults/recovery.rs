@@ -224,7 +224,12 @@ async fn idle_connections_closed() {
     shop.until_cached().await;
     eventually("the server closes the connection for lookups", async || {
         let clients: String = server.query(&["CLIENT", "LIST", "TYPE", "normal"]);
-        clients.lines().count() == 1
+        // That of the library's thread looks for a flag once a second, so it is never idle.
+        clients
+            .lines()
+            .filter(|client| !client.contains("cmd=exists"))
+            .count()
+            == 1
     })
     .await;
 

@@ -61,7 +61,7 @@ async fn counters_are_labelled_by_template_and_never_by_key() {
         "cacheable_evictions_total 1",
         "cacheable_hits_total{source=\"shared\"} 2",
         "cacheable_loads_total 2",
-        "cacheable_misses_total 2",
+        "cacheable_misses_total{reason=\"new\"} 2",
     ];
     assert_eq!(counters("member:<name>"), expected);
     assert_eq!(counters("team:<name>"), ["cacheable_evictions_total 1"]);

@@ -3,5 +3,7 @@
 mod events;
 #[cfg(feature = "metrics")]
 mod metrics;
+mod opentelemetry;
+mod reasons;
 mod spans;
 mod stats;

@@ -205,3 +205,19 @@ async fn try_put_says_why_it_did_not_store() {
     server.run(&["CONFIG", "SET", "maxmemory", "1"]);
     assert!(refusal(&cache, key!("a"), "", &hour).await.contains("OOM"));
 }
+
+#[tokio::test]
+async fn a_scan_fails_if_its_server_restarts() {
+    let server = test_support::Server::start();
+    let cache = test_harness::cache_at(&server.url());
+    let mut scan = cache.scan("row:");
+    scan.next().await.unwrap();
+    server.restart();
+    let error = loop {
+        match scan.next().await {
+            Ok(keys) => assert!(keys.is_some(), "it has ended in success"),
+            Err(error) => break error,
+        }
+    };
+    assert!(error.to_string().contains("run it again"), "{error}");
+}

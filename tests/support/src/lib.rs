@@ -5,6 +5,7 @@
 pub mod child;
 mod gate;
 mod logs;
+mod lua54;
 mod port;
 mod process;
 mod proxy;
@@ -16,6 +17,7 @@ mod wait;
 pub use child::Child;
 pub use gate::Gate;
 pub use logs::{LogLine, Logs};
+pub use lua54::Lua54;
 pub use port::free_port;
 pub use process::Process;
 pub use proxy::{Command, Hold, Matcher, Proxy, rules};

@@ -130,7 +130,11 @@ impl Server {
     #[track_caller]
     pub fn keys(&self) -> Vec<String> {
         let mut keys: Vec<String> = self.query(&["KEYS", "*"]);
-        keys.retain(|key| !key.contains("}:marks:{") && !key.contains("}:trace:{"));
+        keys.retain(|key| {
+            !["}:marks:{", "}:trace:{", "%unsent:"]
+                .iter()
+                .any(|part| key.contains(part))
+        });
         keys.sort();
         keys
     }

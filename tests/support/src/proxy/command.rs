@@ -48,7 +48,7 @@ impl Command {
 
     /// Whether `name` is this command's name, such as `"GET"`, or its script's, such as `"commit"`.
     pub fn is(&self, name: &str) -> bool {
-        !self.reads_last_clear() && (self.name() == name || self.script() == Some(name))
+        !self.is_periodic() && (self.name() == name || self.script() == Some(name))
     }
 
     /// Whether it is the `GET` that a process sends once a second, beside any lookup. No name matches that.
@@ -67,10 +67,16 @@ impl Command {
     }
 
     pub(super) fn is_housekeeping(&self) -> bool {
-        HOUSEKEEPING.contains(&self.name().as_str()) || self.reads_last_clear()
+        HOUSEKEEPING.contains(&self.name().as_str()) || self.is_periodic()
     }
 
-    fn word(&self, index: usize) -> Option<&str> {
+    /// A subscriber also looks once a second for the flag of a process that cannot publish.
+    fn is_periodic(&self) -> bool {
+        self.reads_last_clear()
+            || self.name() == "EXISTS" && self.word(1).is_some_and(|key| key.contains("%unsent:"))
+    }
+
+    pub(super) fn word(&self, index: usize) -> Option<&str> {
         str::from_utf8(self.words.get(index)?).ok()
     }
 }

@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, ErrorKind};
 
 #[derive(Default)]
-pub(super) struct Frame {
+pub(crate) struct Frame {
     pub bytes: Vec<u8>,
     /// The bulk strings within, in order.
     pub words: Vec<Vec<u8>>,

@@ -92,7 +92,12 @@ impl Link {
                     .arg(&["return redis.error_reply(ARGV[1])", "0", error])
                     .get_packed_command()
             };
-            let bytes = refusal.map_or(bytes, refuse);
+            let rewritten = proxy.state.lock().rewrite.map(|rewrite| {
+                let mut command = command.clone();
+                rewrite(&mut command);
+                redis::Cmd::new().arg(command.words).get_packed_command()
+            });
+            let bytes = refusal.map(refuse).or(rewritten).unwrap_or(bytes);
             proxy.record(&command);
             self.meet_trap(proxy, Stage::Request, &command)?;
             proxy.wait_out_silence(self);

@@ -1,7 +1,7 @@
 //! A network between a cache and its server that fails on request.
 
 mod command;
-mod frame;
+pub(crate) mod frame;
 mod link;
 pub mod rules;
 mod trap;
@@ -39,6 +39,7 @@ struct State {
     commands: Vec<Command>,
     silence: Option<Silence>,
     rule: Option<rules::Rule>,
+    rewrite: Option<rules::Rewrite>,
     refusing: bool,
     stopped: bool,
 }
@@ -115,6 +116,10 @@ impl Proxy {
     /// Answers the commands that `rule` refuses with its error.
     pub fn enforce(&self, rule: rules::Rule) {
         self.shared.state.lock().rule = Some(rule);
+    }
+
+    pub fn rewrite(&self, rewrite: rules::Rewrite) {
+        self.shared.state.lock().rewrite = Some(rewrite);
     }
 
     /// How many open connections have logged in with `password`.

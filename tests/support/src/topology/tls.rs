@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::slice;
 use std::sync::Arc;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, PublicKeyData,
+    SigningKey,
+};
 use tempfile::TempDir;
 
 use super::{Node, Security};
@@ -27,6 +30,11 @@ impl Authority {
     /// The server's certificate is its own authority, as `openssl req -x509` makes one.
     pub fn self_signed(names: &[&str], last_year: i32) -> Self {
         Self::with_files(sign_itself(names, last_year))
+    }
+
+    /// The server's certificate signs itself, and is of X.509 version 1, which OpenSSL 3.0 makes when it is given no extension.
+    pub fn of_version_1() -> Self {
+        Self::with_files(sign_version_1())
     }
 
     /// `&cert=…&key=…`, for a client that this authority vouches for.
@@ -82,6 +90,56 @@ fn sign_itself(names: &[&str], last_year: i32) -> Result<Files, rcgen::Error> {
     Ok([
         ("ca.pem", pem.clone()),
         ("server.pem", pem),
+        ("server.key", key.serialize_pem()),
+    ])
+}
+
+/// rcgen writes only version 3.
+fn sign_version_1() -> Result<Files, rcgen::Error> {
+    const SEQUENCE: u8 = 0x30;
+    const ECDSA_WITH_SHA256: &[u8] = b"\x06\x08\x2A\x86\x48\xCE\x3D\x04\x03\x02";
+    const COMMON_NAME: &[u8] = b"\x06\x03\x55\x04\x03";
+    let der = |tag: u8, parts: &[&[u8]]| {
+        let content = parts.concat();
+        let [high, low] = (content.len() as u16).to_be_bytes();
+        let length = match content.len() {
+            ..0x80 => vec![low],
+            0x80..0x100 => vec![0x81, low],
+            _ => vec![0x82, high, low],
+        };
+        [vec![tag], length, content].concat()
+    };
+    let key = KeyPair::generate()?;
+    let algorithm = der(SEQUENCE, &[ECDSA_WITH_SHA256]);
+    let attribute = der(SEQUENCE, &[COMMON_NAME, &der(0x0C, &[b"Generic-cert"])]);
+    let name = der(SEQUENCE, &[&der(0x31, &[&attribute])]);
+    let validity = der(
+        SEQUENCE,
+        &[
+            &der(0x17, &[b"200101000000Z"]),
+            &der(0x18, &[b"30000101000000Z"]),
+        ],
+    );
+    let serial = der(0x02, &[&[1]]);
+    let signed = der(
+        SEQUENCE,
+        &[
+            &serial,
+            &algorithm,
+            &name,
+            &validity,
+            &name,
+            &key.subject_public_key_info(),
+        ],
+    );
+    let signature = der(0x03, &[&[0], &key.sign(&signed)?]);
+    let certificate = pem::encode(&pem::Pem::new(
+        "CERTIFICATE",
+        der(SEQUENCE, &[&signed, &algorithm, &signature]),
+    ));
+    Ok([
+        ("ca.pem", certificate.clone()),
+        ("server.pem", certificate),
         ("server.key", key.serialize_pem()),
     ])
 }

@@ -26,6 +26,11 @@ impl Twemproxy {
         Self::with_pool_setting("")
     }
 
+    /// It gives a backend up after 100 ms. By default it waits for ever.
+    pub fn with_timeout() -> Self {
+        Self::with_pool_setting("hash_tag: \"{}\"\n  timeout: 100")
+    }
+
     fn with_pool_setting(setting: &str) -> Self {
         let (port, backends) = (free_port(), [(); 3].map(|()| Server::start()));
         let dir = TempDir::with_prefix("twemproxy-").expect("a temporary directory");
