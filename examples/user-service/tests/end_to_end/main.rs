@@ -2,6 +2,7 @@
 
 mod instance;
 mod mariadb;
+mod monitoring;
 mod on_call;
 mod random;
 
