@@ -250,3 +250,14 @@ fn slow_bodies_among_quick_ones_do_not_lift_the_limit() {
     });
     assert!(most.iter().all(|most| *most <= 8), "{most:?}");
 }
+
+#[test]
+fn a_pause_after_some_loads_were_held_up_does_not_lift_the_limit() {
+    // The first four wait for a row lock, so that a probe finishes first.
+    let most = most_bodies(4, 100, |id| match now() + QUERY {
+        _ if id < 4 => millis(400),
+        end if (2 * SECOND..3 * SECOND).contains(&end) => 3 * SECOND,
+        end => end,
+    });
+    assert!(most.iter().all(|most| *most <= 16), "{most:?}");
+}

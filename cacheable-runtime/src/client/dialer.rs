@@ -54,8 +54,8 @@ pub(crate) struct Dialer {
     pub(crate) runtimes: Arc<Runtimes>,
     /// Succeeds only on a server that can do our work.
     pub(crate) probe: Cmd,
-    /// The same for an address that may be a proxy's: it reaches every server behind that.
-    pub(crate) probe_of_backends: Option<Cmd>,
+    /// Unused keys, to probe an address that may be a proxy's. They reach every server behind that.
+    pub(crate) keys_of_backends: Vec<String>,
     /// What the log says when such a server is lost.
     pub(crate) loss: &'static str,
     /// Is called when such a server is back.
@@ -125,15 +125,15 @@ impl Dialer {
         Ok(())
     }
 
-    pub(super) fn probe(&self) -> &Cmd {
+    pub(super) fn probe(&self) -> Cmd {
         let may_be_proxy = self
             .lineage
             .as_ref()
             .is_some_and(|lineage| lineage.may_hide_servers());
-        self.probe_of_backends
-            .as_ref()
-            .filter(|_| may_be_proxy)
-            .unwrap_or(&self.probe)
+        match may_be_proxy && !self.keys_of_backends.is_empty() {
+            true => cmd("DEL").arg(&self.keys_of_backends).take(),
+            false => self.probe.clone(),
+        }
     }
 
     /// Whether a command that is not about keys would close the connection.

@@ -7,23 +7,25 @@ use redis::Value;
 use super::address::Address;
 use crate::error::{Cause, Error};
 
-/// How twemproxy, with the system's words, and Envoy answer for a server that they cannot connect to.
-const DEAD_BACKEND: [&str; 7] = [
+/// How twemproxy, with the system's words, and Envoy answer for a server that they cannot connect to. Envoy has the last
+/// for a `DEL` of several keys, whatever went wrong.
+const DEAD_BACKEND: [&str; 6] = [
     "ERR Connection refused",
-    "ERR Connection reset",
-    "ERR Broken pipe",
     "ERR Host is down",
     "ERR No route to host",
     "ERR Network is unreachable",
     "no upstream host",
+    "finished with ",
 ];
 
+/// For one that has gone, perhaps after running the command.
+const LOST_BACKEND: [&str; 2] = ["ERR Connection reset", "ERR Broken pipe"];
+
 /// And for one that may have kept them waiting, and with them every later reply on the connection.
-const HUNG_BACKEND: [&str; 4] = [
+const HUNG_BACKEND: [&str; 3] = [
     "ERR Connection timed out",
     "ERR Operation timed out",
     "upstream failure",
-    "finished with ",
 ];
 
 #[derive(Clone)]
@@ -76,21 +78,21 @@ impl Redirect {
 }
 
 impl Fault {
-    /// Separates a server's error from its other replies.
+    /// Separates a server's error from its other replies. In that to `MGET`, Envoy gives each key its own.
     pub(crate) fn check(reply: Value, from: &Address) -> Result<Value, Self> {
-        match reply {
-            Value::ServerError(error) => {
-                Err(Self::new(error.code(), error.details().unwrap_or(""), from))
-            }
-            reply => Ok(reply),
+        let error = reply
+            .as_sequence()
+            .into_iter()
+            .flatten()
+            .chain([&reply])
+            .find_map(|value| match value {
+                Value::ServerError(error) => Some(error),
+                _ => None,
+            });
+        match error {
+            Some(error) => Err(Self::new(error.code(), error.details().unwrap_or(""), from)),
+            None => Ok(reply),
         }
-    }
-
-    /// The same for the reply to `MGET`, in which Envoy gives each key its own error.
-    pub(super) fn check_each(reply: Value, from: &Address) -> Result<Value, Self> {
-        let mut elements = reply.as_sequence().into_iter().flatten();
-        let error = elements.find(|element| matches!(element, Value::ServerError(_)));
-        Self::check(error.cloned().unwrap_or(reply), from)
     }
 
     fn new(code: &str, details: &str, from: &Address) -> Self {
@@ -107,6 +109,9 @@ impl Fault {
             || Error::unavailable(&message).with_advice("a server behind that proxy is down");
         if is_among(&DEAD_BACKEND) {
             return Self::BackendDown(behind_proxy().because(Cause::BackendDown));
+        }
+        if is_among(&LOST_BACKEND) {
+            return Self::BackendDown(behind_proxy().because(Cause::BackendDown).in_doubt());
         }
         if is_among(&HUNG_BACKEND) {
             return Self::Outage(behind_proxy());

@@ -98,7 +98,7 @@ impl Node {
 
     pub(crate) async fn ping(self: &Arc<Self>) -> Result<(), Error> {
         if self.status().is_ok() {
-            return match self.run(self.dialer.probe(), false).await {
+            return match self.run(&self.dialer.probe(), false).await {
                 // Some proxies take no command for keys on several shards.
                 Ok(_) | Err(Fault::CrossSlot(_)) => Ok(()),
                 Err(fault) => Err(fault.into()),
@@ -271,12 +271,17 @@ impl Node {
 
     async fn probe(&self) -> Result<(), Error> {
         let progress = Arc::default();
-        let probe = std::slice::from_ref(self.dialer.probe());
-        let result = self
-            .dialer
-            .open_and_call(&self.address, &progress, probe)
-            .await
-            .map(drop);
+        let call = async |probe| {
+            self.dialer
+                .open_and_call(&self.address, &progress, &[probe])
+                .await
+                .map(drop)
+        };
+        let mut result = call(self.dialer.probe()).await;
+        // Only for a read does Envoy say whether the server is dead or hung.
+        if matches!(&result, Err(error) if error.cause() == Cause::BackendDown) {
+            result = call(redis::cmd("MGET").arg(&self.dialer.keys_of_backends).take()).await;
+        }
         let mut state = self.state.write();
         match (&state.pool, &result) {
             (Ok(_), _) => {}

@@ -115,9 +115,6 @@ impl Pipeline {
                 matches!(self.sent.front(), Some(InFlight::Fold(_)));
             let reply = match socket.poll_next_unpin(cx) {
                 Poll::Pending => return Ok(()),
-                Poll::Ready(Some(Ok(Frame::Value(value)))) if socket.codec().expects_strings => {
-                    Fault::check_each(value, address).map(Frame::Value)
-                }
                 Poll::Ready(Some(Ok(Frame::Value(value)))) => {
                     Fault::check(value, address).map(Frame::Value)
                 }

@@ -57,7 +57,7 @@ impl Router {
                 // A key would belong to one node only. Unlike `PING`, a script waits while writes are paused, as in a failover.
                 let dialer = Dialer {
                     probe: redis::cmd("EVAL").arg(&["return 1", "0", "probe"]).take(),
-                    probe_of_backends: None,
+                    keys_of_backends: Vec::new(),
                     loss: "a cluster node is unavailable; for its keys, calls run uncached and \
                            evictions are queued until it is back or replaced",
                     ..dialer

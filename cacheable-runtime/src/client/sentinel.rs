@@ -18,7 +18,7 @@ pub(crate) fn dialer(to_master: &Dialer, login: Option<Login>) -> Dialer {
         database: 0,
         naming: Arc::default(),
         probe: cmd("PING"),
-        probe_of_backends: None,
+        keys_of_backends: Vec::new(),
         loss: "a Sentinel is unavailable; the others are asked, and a known master stays in use",
         on_recovery: Arc::default(),
         lineage: None,

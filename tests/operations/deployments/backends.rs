@@ -109,7 +109,11 @@ async fn envoy_without_a_host_for_one_key() {
             Ok(id)
         }
     });
-    assert_eq!(all_prices(&shop).await, Vec::from_iter(expected));
+    let expected = Vec::from_iter(expected);
+    assert_eq!(all_prices(&shop).await, expected);
+    let newcomer = shop.peer();
+    _ = newcomer.cache.ping().await;
+    assert_eq!(all_prices(&newcomer).await, expected);
 
     net.proxy
         .enforce(|command| (!command.is("INFO")).then_some("upstream failure"));
@@ -117,4 +121,22 @@ async fn envoy_without_a_host_for_one_key() {
         price_or_refusal(&shop, 1).await,
         Err(ErrorKind::Unavailable)
     );
+}
+
+#[tokio::test]
+async fn a_value_that_stays_here_lasts_a_lease_if_its_part_could_not_be_stored() {
+    #[cacheable(key = "total", ttl = "1h", local = "only", cache = shop.cache)]
+    async fn total(shop: &Shop) -> u64 {
+        shop.price(13).await
+    }
+
+    let net = Network::start();
+    net.proxy.rewrite(rules::no_upstream_host);
+    let shop = Shop::configured(&net.proxy.url(), |cache| {
+        cache.lease(Duration::from_millis(200))
+    });
+    assert_eq!(total(&shop).await, 1300);
+    // Its eviction is queued in another process, so no message comes.
+    shop.peer().raise_price(13).await;
+    eventually("the old value is gone", async || total(&shop).await == 1301).await;
 }

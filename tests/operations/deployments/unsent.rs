@@ -107,3 +107,21 @@ async fn an_eviction_whose_message_is_lost_on_its_way_is_sent_again() {
     proxy.enforce(|_| None);
     until_version(&site.near(), 2).await;
 }
+
+#[tokio::test]
+async fn a_process_that_only_reads_raises_no_flag() {
+    let server = Server::with_config("user mute on >secret ~* resetchannels +@all", [""; 0]);
+    let site = Site::new(
+        &server.url(),
+        &server.url().replace("://", "://mute:secret@"),
+    );
+    let site = site.configured(|cache| cache.lease(std::time::Duration::from_millis(300)));
+    let holder = site.far().park(read_local).await;
+    let waiter = tokio::spawn(read_local(site.near()));
+    eventually("it waits", async || site.near().cache.stats().waits == 1).await;
+    assert_eq!(
+        [holder.finish().await, waiter.await.unwrap()],
+        [Ok(1), Ok(1)]
+    );
+    assert_eq!(server.query::<Vec<String>>(&["KEYS", "*unsent*"]), [""; 0]);
+}

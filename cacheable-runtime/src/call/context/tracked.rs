@@ -122,6 +122,10 @@ impl Tracked {
             Home::Process => self.fresh_until,
         };
         draft.stale = draft.stale.min(left(ends).saturating_sub(draft.fresh));
+        // A part that was loaded in an outage has not learnt of a mark.
+        if self.has_outage && policy.home == Home::Process {
+            draft.cut_short(engine.limits.lease);
+        }
         // Such an entry is never fresh. But its being there tells waiters that the next load is newer than they are.
         if draft.fresh.is_zero() && draft.stale.is_zero() {
             draft.stale = engine.limits.lease;

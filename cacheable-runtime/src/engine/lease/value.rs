@@ -34,7 +34,7 @@ impl Draft {
     }
 
     /// As a store does to an entry under a mark.
-    pub(super) fn cut_short(&mut self, most: Duration) {
+    pub(crate) fn cut_short(&mut self, most: Duration) {
         if self.life() > most {
             self.fresh = self.fresh.min(most);
             self.stale = Duration::ZERO;

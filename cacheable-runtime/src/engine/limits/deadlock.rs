@@ -5,7 +5,7 @@
 //!
 //! No task-local shows that, and a database that has paused looks the same. So a limit that is in a *stall* lets a few
 //! *probes* through. Behind a paused database they hang too. If one finishes first, its template has been in the way, and the limit *yields*:
-//! for a while that template has a budget of its own. If it was waiting for itself and stalls again, it has no limit for that while.
+//! for a while that template has a budget of its own. If it was waiting for itself and shows that again, it has no limit for that while.
 
 use std::time::{Duration, Instant};
 
@@ -68,8 +68,9 @@ pub(super) struct Deadlocks {
     least_silence: Duration,
     stalls: HashMap<Budget, Stall>,
     yields: HashMap<(Scope, Template), Yield>,
-    /// When a probe last began, or a limit yielded. Either may have ended a deadlock.
-    last_relief: Option<Instant>,
+    /// Either may have ended a deadlock.
+    last_probe: Option<Instant>,
+    last_yield: Option<Instant>,
     /// Each with when that was.
     longest_loads: HashMap<Template, (Duration, Instant)>,
 }
@@ -92,7 +93,7 @@ struct Yield {
     /// The template's budget, in limits.
     factor: usize,
     since: Instant,
-    /// Whether a load that was stuck then has finished. Until one has, a further stall is no further evidence.
+    /// Whether a load that was stuck then has finished. Until one has, a further probe is no further evidence.
     has_helped: bool,
 }
 
@@ -102,7 +103,8 @@ impl Deadlocks {
             least_silence: SHORTEST_SILENCE.max(takeover_after / STALLS_PER_TAKEOVER),
             stalls: HashMap::default(),
             yields: HashMap::default(),
-            last_relief: None,
+            last_probe: None,
+            last_yield: None,
             longest_loads: HashMap::default(),
         }
     }
@@ -162,16 +164,6 @@ impl Deadlocks {
         if now - stall.silent_since < self.least_silence.max(2 * longest.unwrap_or_default()) {
             return None;
         }
-        // A template that waits for itself may need any number.
-        if let Some(yielded) = budget
-            .apart
-            .and_then(|template| self.yields.get_mut(&(budget.scope, template)))
-            && yielded.factor > 1
-            && yielded.has_helped
-        {
-            yielded.factor = usize::MAX;
-            return None;
-        }
         let oldest_start = running.iter().map(|(_, since)| *since).min()?;
         stall.age = now - stall.silent_since.max(oldest_start);
         stall.steps += 1;
@@ -191,7 +183,7 @@ impl Deadlocks {
         };
         let id = ends.into_iter().find(|id| stall.admits(*id, usage))?;
         stall.turns += 1;
-        self.last_relief = Some(now);
+        self.last_probe = Some(now);
         Some(id)
     }
 
@@ -224,7 +216,7 @@ impl Deadlocks {
         if let Some(yielded) = self.yields.get_mut(&(budget.scope, template)) {
             yielded.has_helped |= began < yielded.since;
         }
-        let took = self.own_time(began, now);
+        let took = time_since(self.last_probe.max(self.last_yield), began, now);
         if self
             .longest_load(template, now)
             .is_none_or(|longest| longest < took)
@@ -245,8 +237,16 @@ impl Deadlocks {
     ) -> bool {
         let factor = match self.yields.get(&(scope, template)) {
             None if !is_stuck_too => 1,
-            _ if !is_stuck_too || self.own_time(began, now) > QUICK_PROBE => return false,
+            _ if !is_stuck_too || time_since(self.last_yield, began, now) > QUICK_PROBE => {
+                return false;
+            }
             None | Some(Yield { factor: 1, .. }) => 2,
+            // A template that keeps waiting for itself may need any number.
+            Some(Yield {
+                factor: 2,
+                has_helped: true,
+                ..
+            }) => usize::MAX,
             Some(_) => return false,
         };
         let yielded = Yield {
@@ -255,19 +255,19 @@ impl Deadlocks {
             has_helped: false,
         };
         self.yields.insert((scope, template), yielded);
-        self.last_relief = Some(now);
+        self.last_yield = Some(now);
         true
-    }
-
-    /// Without the time that the load may have spent in a deadlock, which does not make it slow.
-    fn own_time(&self, began: Instant, now: Instant) -> Duration {
-        now - self.last_relief.map_or(began, |last| last.max(began))
     }
 
     fn longest_load(&self, template: &str, now: Instant) -> Option<Duration> {
         let (took, at) = self.longest_loads.get(template)?;
         (now - *at < MEMORY.max(2 * *took)).then_some(*took)
     }
+}
+
+/// How long a load has run, without the time up to a `relief`. It may have spent that in a deadlock, which does not make it slow.
+fn time_since(relief: Option<Instant>, began: Instant, now: Instant) -> Duration {
+    now - relief.map_or(began, |relief| relief.max(began))
 }
 
 impl Stall {

@@ -46,8 +46,10 @@ impl RedisStore {
             lineage: Some(lineage.clone()),
             runtimes: Arc::default(),
             // A write that changes nothing, and that a replica refuses.
-            probe: delete_unused(&names, 1),
-            probe_of_backends: Some(delete_unused(&names, KEYS_FOR_EVERY_SHARD)),
+            probe: redis::cmd("DEL").arg(names.probe().as_str()).take(),
+            keys_of_backends: (0..KEYS_FOR_EVERY_SHARD)
+                .map(|_| names.probe().into())
+                .collect(),
             loss: "Redis is unavailable; calls run uncached and evictions are queued until it is back",
             on_recovery: Arc::default(),
             #[cfg(feature = "tls")]
@@ -112,9 +114,4 @@ impl RedisStore {
         }
         are_up
     }
-}
-
-fn delete_unused(names: &Names, count: usize) -> redis::Cmd {
-    let keys = Vec::from_iter((0..count).map(|_| names.probe().to_string()));
-    redis::cmd("DEL").arg(keys).take()
 }

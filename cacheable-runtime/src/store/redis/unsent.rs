@@ -37,7 +37,7 @@ pub(super) struct Unsent {
     /// When the flag was last raised, and the count of `moves` then. Another server would lack it.
     raised: Mutex<Option<(Instant, u32)>>,
     warn: Once,
-    /// The copy that last answered.
+    /// Each look begins at the next copy, since a writer may have reached only some.
     copy: AtomicUsize,
 }
 
@@ -71,6 +71,8 @@ impl Unsent {
             .arg(lines.join(&b'\n'))
             .take();
         match self.router.run(slot, &publish).await.map_err(Error::from) {
+            // No copy relies on an unlock, and its waiters look again when the lock would expire.
+            Err(_) if lines.iter().all(|line| line.starts_with(b"u")) => Ok(()),
             Err(refusal) if refusal.kind() == ErrorKind::Refused => self.raise_flag(&refusal).await,
             published => published.map(drop),
         }
@@ -78,28 +80,25 @@ impl Unsent {
 
     /// Fails if the flag is up.
     pub(super) async fn check(&self) -> Result<(), Error> {
-        let first = self.copy.load(Relaxed);
+        let first = self.copy.fetch_add(1, Relaxed) % COPIES;
         let mut outcome = Ok(());
         for copy in (first..first + COPIES).map(|copy| copy % COPIES) {
             let (slot, key) = self.place_of(copy);
-            outcome = match self
+            match self
                 .router
                 .run(slot, cmd("EXISTS").arg(&*key))
                 .await
                 .map_err(Error::from)
             {
-                Ok(Value::Int(1)) => Err(Error::refused(
-                    "another process of this namespace cannot publish its writes; give its Redis user the channel too",
-                )),
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    outcome = Err(error);
-                    continue;
+                Ok(Value::Int(1)) => {
+                    return Err(Error::refused(
+                        "another process of this namespace cannot publish its writes; give its Redis user the channel too",
+                    ));
                 }
+                Err(error) if error.kind() == ErrorKind::Unavailable => outcome = Err(error),
                 // A user that is confined to other keys has been warned, since it does not hear of a clear either.
-                _ => Ok(()),
-            };
-            self.copy.store(copy, Relaxed);
-            break;
+                _ => return Ok(()),
+            }
         }
         outcome
     }

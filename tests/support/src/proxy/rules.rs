@@ -37,7 +37,7 @@ pub fn scripts_cannot_publish(command: &mut Command) {
     }
 }
 
-/// Envoy, when the backend of the key `price:13` has no healthy host. `MGET` has an error in its place.
+/// Envoy, when the backend of the key `price:13` has no healthy host. `MGET` has an error in its place, and a `DEL` of many keys only a count of errors.
 pub fn no_upstream_host(command: &mut Command) {
     const EACH: &str = "local values = redis.call('MGET', unpack(ARGV))
         for i, key in ipairs(ARGV) do if key:find('price:13') then values[i] = { err = 'no upstream host' } end end
@@ -45,6 +45,8 @@ pub fn no_upstream_host(command: &mut Command) {
     let is_lost = |key: &str| key.contains("price:13");
     let script = if command.is("MGET") {
         EACH
+    } else if command.is("DEL") && command.words.len() > 2 {
+        "return { err = 'finished with 1 error(s)' }"
     } else if command.script_keys().any(is_lost)
         || command.is("GET") && command.word(1).is_some_and(is_lost)
     {

@@ -8,17 +8,13 @@
 //! Loads are judged in *rounds*. Each template is watched by itself, and those that fail share one limit. So functions on one
 //! pool are limited together, and one with another backend is left alone.
 
+mod round;
+
 use std::time::{Duration, Instant};
 
+use self::round::{Round, SAMPLES};
 use super::demand::{EndedLoad, Outcome, Template};
 use crate::table::HashMap;
-
-/// A round lasts at least so long, and until so many loads have ended.
-const ROUND: Duration = Duration::from_millis(25);
-const SAMPLES: u32 = 8;
-
-/// A round can fail if this share of its loads is lost.
-const LOST_SHARE: f64 = 0.3;
 
 /// A load is slow if it takes this many times as long as the quickest of its template. Only a slow `Err` counts as lost.
 const SLOW: u32 = 3;
@@ -56,6 +52,9 @@ const HARM: f64 = 0.8;
 const HOPELESS: u32 = 16;
 /// or if callers queue and no load ends for this long, and for twice their patience. Those that run may be waiting for the queue.
 const SILENCE: Duration = Duration::from_millis(200);
+
+/// The most by which one lost load changes the callers' patience.
+const PATIENCE_STEP: f64 = 1.1;
 
 /// It then rests, four times as long each time.
 const FIRST_REST: Duration = Duration::from_secs(1);
@@ -106,7 +105,7 @@ struct Limit {
     least: f64,
     round: Round,
     engaged: Instant,
-    /// The longest that a lost load has run, which is about the callers' deadline. Zero while none has been.
+    /// How long most lost loads have run, which is about the callers' deadline. Zero while none has been.
     patience: Duration,
     /// Loads finished in a second, just before it engaged.
     rate_before: f64,
@@ -116,14 +115,6 @@ struct Limit {
     last_queued: Instant,
     last_worked: Instant,
     last_ended: Instant,
-}
-
-struct Round {
-    began: Instant,
-    finished: u32,
-    lost: u32,
-    quickest: Duration,
-    longest_lost: Duration,
 }
 
 impl AdaptiveLimit {
@@ -294,7 +285,7 @@ impl Limit {
     fn note_end(&mut self, load: EndedLoad, is_lost: bool, now: Instant) -> bool {
         self.last_ended = now;
         if is_lost {
-            self.patience = self.patience.max(load.took);
+            self.note_loss(load.took, now);
         }
         if now - load.took < self.judged_from {
             if self.round.ended() == 0 {
@@ -309,6 +300,19 @@ impl Limit {
         let samples = SAMPLES.min(self.loads.ceil() as u32);
         let round = self.round.take_if_over(samples, now);
         round.is_none_or(|round| self.steer(&round, now))
+    }
+
+    /// In small steps, so that a few callers with another deadline do not count. Only a load from before the limit can
+    /// show a shorter one, since any other may have queued.
+    fn note_loss(&mut self, took: Duration, now: Instant) {
+        let least = match now - took < self.engaged {
+            true => self.patience.div_f64(PATIENCE_STEP),
+            false => self.patience,
+        };
+        self.patience = match self.patience {
+            Duration::ZERO => took,
+            patience => took.clamp(least, patience.mul_f64(PATIENCE_STEP).max(least)),
+        };
     }
 
     fn steer(&mut self, round: &Round, now: Instant) -> bool {
@@ -332,50 +336,6 @@ impl Limit {
             self.judged_from = now.checked_add(round.quickest).unwrap_or(now);
         }
         true
-    }
-}
-
-impl Round {
-    fn new(began: Instant) -> Self {
-        Self {
-            began,
-            finished: 0,
-            lost: 0,
-            quickest: Duration::MAX,
-            longest_lost: Duration::ZERO,
-        }
-    }
-
-    fn add(&mut self, load: EndedLoad, is_lost: bool) {
-        if is_lost {
-            self.lost += 1;
-            self.longest_lost = self.longest_lost.max(load.took);
-            return;
-        }
-        self.finished += 1;
-        // An overloaded database may refuse at once.
-        if load.outcome == Outcome::Value {
-            self.quickest = self.quickest.min(load.took);
-        }
-    }
-
-    fn ended(&self) -> u32 {
-        self.finished + self.lost
-    }
-
-    fn take_if_over(&mut self, samples: u32, now: Instant) -> Option<Self> {
-        let is_over = now - self.began >= ROUND && self.ended() >= samples;
-        is_over.then(|| std::mem::replace(self, Self::new(now)))
-    }
-
-    /// Loads that are lost while others are quick are slow ones, and no sign of a queue.
-    fn fails(&self, patience: Duration) -> bool {
-        f64::from(self.lost) >= LOST_SHARE * f64::from(self.ended())
-            && self.quickest >= patience / 2
-    }
-
-    fn rate(&self, now: Instant) -> f64 {
-        f64::from(self.finished) / (now - self.began).as_secs_f64()
     }
 }
 

@@ -142,6 +142,17 @@ fn a_load_that_was_lost_to_its_time_in_the_queue_cuts_nothing() {
 }
 
 #[test]
+fn one_patient_caller_does_not_hide_the_losses_of_the_rest() {
+    let mut service = Service::overloaded();
+    service.round(
+        "user",
+        &[[(Dropped, 5000)].as_slice(), &[(Dropped, 250); 7]].concat(),
+    );
+    service.round("user", &[(Dropped, 250)]);
+    assert!(service.loads().is_some_and(|loads| loads <= 70));
+}
+
+#[test]
 fn only_the_templates_that_fail_share_it() {
     let mut service = Service::overloaded();
     service.round("elsewhere", &[(Value, 1)]);
