@@ -58,11 +58,23 @@ impl CallSpan {
         operation: Operation,
         template: impl FnOnce() -> Option<&'static str>,
     ) -> Self {
-        // Asked apart, since with the feature `log` a span that no subscriber wants would become a line for each call.
-        if !tracing::span_enabled!(target: TARGET, Level::INFO) {
-            return Self(None);
+        Self(
+            is_wanted()
+                .then(|| OpenSpan::new(operation, template()?))
+                .flatten(),
+        )
+    }
+
+    /// The whole span of a local hit.
+    #[inline]
+    pub(crate) fn of_hit(template: &'static str) {
+        #[cold]
+        fn open_and_end(template: &'static str) {
+            CallSpan(OpenSpan::new(Operation::Get, template)).set_outcome(Outcome::Hit);
         }
-        Self(template().map(|template| OpenSpan::new(operation, template)))
+        if is_wanted() {
+            open_and_end(template);
+        }
     }
 
     /// The first one counts.
@@ -92,9 +104,19 @@ impl CallSpan {
     }
 }
 
+/// Asked apart, since with the feature `log` a span that no subscriber wants would become a line for each call.
+#[inline(always)]
+fn is_wanted() -> bool {
+    tracing::span_enabled!(target: TARGET, Level::INFO)
+}
+
 impl OpenSpan {
+    /// A call outside any span is in no trace, and a subscriber that only prints events would spend far longer on it than a hit takes.
     #[cold]
-    fn new(operation: Operation, template: &'static str) -> Box<Self> {
+    fn new(operation: Operation, template: &'static str) -> Option<Box<Self>> {
+        if Span::current().is_none() && !tracing::span_enabled!(target: TARGET, Level::DEBUG) {
+            return None;
+        }
         macro_rules! span {
             ($name:literal) => {
                 tracing::info_span!(
@@ -111,7 +133,7 @@ impl OpenSpan {
                 )
             };
         }
-        Box::new(Self {
+        Some(Box::new(Self {
             span: match operation {
                 Operation::Get => span!("cache.get"),
                 Operation::Put => span!("cache.put"),
@@ -122,7 +144,7 @@ impl OpenSpan {
             miss: None,
             waiting_since: None,
             waited: Duration::ZERO,
-        })
+        }))
     }
 
     fn end_wait(&mut self) {

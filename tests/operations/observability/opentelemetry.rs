@@ -8,6 +8,7 @@ use opentelemetry::trace::TracerProvider;
 use opentelemetry_sdk::trace::{InMemorySpanExporter, SdkTracerProvider, SpanData};
 use test_support::{Gate, Logs, eventually};
 use tracing::{Instrument, info_span};
+use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::SubscriberExt;
 
 const SECRET: &str = "hunter2";
@@ -157,4 +158,21 @@ async fn the_span_of_a_stale_hit_does_not_wait_for_its_refresh() {
         "cache.remove report, evicted",
     ];
     assert_eq!(Vec::from_iter(spans.await.iter().map(summary)), expected);
+}
+
+#[tokio::test]
+async fn a_call_outside_any_span_has_one_only_at_debug() {
+    for (level, expected) in [(LevelFilter::INFO, 0), (LevelFilter::DEBUG, 1)] {
+        let _logs = Logs::capture();
+        let exporter = InMemorySpanExporter::default();
+        let provider = SdkTracerProvider::builder()
+            .with_simple_exporter(exporter.clone())
+            .build();
+        let layer = tracing_opentelemetry::layer().with_tracer(provider.tracer("test"));
+        let _subscriber = tracing::subscriber::set_default(
+            tracing_subscriber::registry().with(layer).with(level),
+        );
+        _ = Cache::memory().scope(user(SECRET, Gate::opened())).await;
+        assert_eq!(exporter.get_finished_spans().unwrap().len(), expected);
+    }
 }

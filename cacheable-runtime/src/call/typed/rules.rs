@@ -13,7 +13,7 @@ use crate::call::codegen::convert::IntoExpiry;
 use crate::call::context;
 use crate::call::context::transaction::is_in_transaction;
 use crate::call::context::written::Written;
-use crate::call::span::{CallSpan, Operation, Outcome};
+use crate::call::span::CallSpan;
 use crate::call::target::Target;
 use crate::engine::CopyValue;
 use crate::engine::lookup;
@@ -160,7 +160,7 @@ impl<'a, R, T> Rules<'a, R, T> {
         engine
             .report
             .count_hit(&query.key, Event::LocalHit, copy.is_absence);
-        CallSpan::open(Operation::Get, || Some(query.key.template())).set_outcome(Outcome::Hit);
+        CallSpan::of_hit(query.key.template());
         Some(self.layout.result(answer))
     }
 }
