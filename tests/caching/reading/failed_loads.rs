@@ -33,16 +33,17 @@ async fn another_cache_takes_over_from_a_failed_holder(site: Site) {
 
 /// A body that fails once and then succeeds runs twice in all.
 async fn one_waiter_takes_over(site: &Site, waiter: Caller) {
-    for failure in Failure::ALL {
-        let holder = site.near().park_to_fail(failure, read).await;
+    // Each has a row of its own. Callers that found the last one's flight still there would take the new token for a second load.
+    for (id, failure) in (1..).zip(Failure::ALL) {
+        let holder = site.near().on_row(id).park_to_fail(failure, read).await;
         let loads = site.loads();
-        let crowd = waiter.clone().queue_crowd(50, read).await;
+        let crowd = waiter.clone().on_row(id).queue_crowd(50, read).await;
         holder.fail().await;
 
         crowd.all_get(Ok(1)).await;
         assert_eq!(site.loads() - loads, 1, "{failure:?}");
-        site.assert_holds_only(&["row:1"]);
-        site.near().cache.evict(key!("row:1")).await;
+        site.assert_holds_only(&[format!("row:{id}")]);
+        site.near().cache.evict(key!("row:<id>")).await;
     }
 }
 
