@@ -82,8 +82,12 @@ impl Class {
         Self::Other,
     ];
 
+    /// Each script of such a class must take any number of items.
     pub(crate) fn is_folded(self) -> bool {
-        matches!(self, Self::Mark | Self::Commit | Self::Acquire)
+        matches!(
+            self,
+            Self::Eviction | Self::Mark | Self::Commit | Self::Acquire
+        )
     }
 }
 

@@ -24,7 +24,7 @@ impl Invocation {
     pub(crate) fn new(script: &'static Script) -> Self {
         let mut invocation = Self {
             script,
-            keys: Words::with_capacity(120),
+            keys: Words::with_capacity(256),
             arguments: Words::with_capacity(512),
             common: (0, 0),
         };

@@ -93,6 +93,7 @@ impl SentCommand {
             Ok(_) => Fault::garbled(),
             // One item may be the cause: a full Redis refuses a new lock, and would answer a waiter.
             Err(Fault::ForbiddenKey(error) | Fault::Failed(error)) => Fault::Shared(error),
+            Err(Fault::BackendDown(error)) if !error.is_in_doubt() => Fault::Shared(error),
             Err(fault) => fault,
         };
         callers.for_each(|caller| _ = caller.send(Err(fault.clone())));

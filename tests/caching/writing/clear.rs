@@ -78,7 +78,7 @@ async fn its_cost_does_not_grow_with_the_entries() {
         cache.clear().await.unwrap();
         costs.push(net.proxy.commands().len());
     }
-    assert_eq!(costs, [16, 16]);
+    assert_eq!(costs, [1, 1]);
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Concurrent misses share their scripts, and none is harmed by another in the same command.
+//! Concurrent misses and evictions share their scripts, and none is harmed by another in the same command.
 
 use futures_util::future::join_all;
 use test_harness::{Network, Site, read};
@@ -24,6 +24,20 @@ async fn cold_keys_at_once_share_their_scripts() {
     assert_eq!(net.server.keys().len(), 26);
     let scripts = net.proxy.count("acquire") + net.proxy.count("commit");
     assert!(scripts < 25, "{:#?}", net.proxy.commands());
+}
+
+#[tokio::test]
+async fn evictions_at_once_share_their_scripts() {
+    let (site, net) = start();
+    let evict = async |id| site.near().cache.evict(site.near().on_row(id).key()).await;
+    read_at_once(&site, 0..26).await;
+    evict(0).await;
+    net.proxy.reset_counts();
+    join_all((1..26).map(evict)).await;
+
+    assert!(net.proxy.count("evict") < 13, "{:#?}", net.proxy.commands());
+    read_at_once(&site, 0..26).await;
+    assert_eq!(site.loads(), 52);
 }
 
 #[tokio::test]

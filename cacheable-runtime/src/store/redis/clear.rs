@@ -46,29 +46,23 @@ impl RedisStore {
     }
 
     pub(super) async fn write_last_clear(&self, number: u64) -> Result<(), Error> {
-        let write = async |copy| {
-            let add = |call: &mut Invocation, name: &Name| {
-                call.key(&[&self.names.of(name)])
-                    .number(number)
-                    .millis(FOREVER);
-            };
-            let eval = Eval::new(|| self.call(&script::CLEAR), add, replies::flag);
-            let name = [name_of(copy)];
-            match self
-                .dispatcher
-                .eval(&name, eval.of_class(Class::Eviction))
-                .await
-                .pop()
-            {
-                Some(Ok(true)) => Ok(()),
-                Some(Err(error)) => Err(error),
-                _ => Err(Error::refused(format_args!(
-                    "`{}` holds data that this library did not write; delete it, or set a namespace",
-                    self.names.of(&name[0])
-                ))),
-            }
+        let start = || {
+            let mut call = self.call(&script::CLEAR);
+            call.number(number).millis(FOREVER);
+            call
         };
-        try_join_all((0..COPIES).map(write)).await.map(drop)
+        let add = |call: &mut Invocation, name: &Name| _ = call.key(&[&self.names.of(name)]);
+        let eval = Eval::new(start, add, replies::flag).of_class(Class::Eviction);
+        let names = Vec::from_iter((0..COPIES).map(name_of));
+        for (name, is_ours) in names.iter().zip(self.dispatcher.eval(&names, eval).await) {
+            if !is_ours? {
+                return Err(Error::refused(format_args!(
+                    "`{}` holds data that this library did not write; delete it, or set a namespace",
+                    self.names.of(name)
+                )));
+            }
+        }
+        Ok(())
     }
 
     async fn read_copy(&self, copy: usize) -> Result<u64, Error> {

@@ -60,20 +60,22 @@ local function take(key, owner, lock, generation, life_under_marks)
   return { 'held', lock.token, generation, lock.failures, owner }
 end
 
--- An item is new if none of its keys exists. While a cache is cold, one command shows that for all items.
--- But two may be for one key, and the first then makes a lock.
-local are_all_new, is_seen = #KEYS > 4 and redis.call('EXISTS', unpack(KEYS)) == 0, {}
-local function is_new(entry, key, handover_key, marks)
+-- While a cache is cold, one command shows that no key of any item exists. But two items may be for one key,
+-- and the first then makes a lock.
+local are_all_new, is_seen = redis.call('EXISTS', unpack(KEYS)) == 0, {}
+local function is_new(key)
   local is_first = not is_seen[key]
   is_seen[key] = true
-  return are_all_new and is_first or redis.call('EXISTS', entry, key, handover_key, marks) == 0
+  return are_all_new and is_first
 end
 
 -- Returns the reply, or else nothing and what `take` needs.
 local function examine(owner, claim, entry, key, handover_key, marks)
-  if is_new(entry, key, handover_key, marks) then return nil, nil, '' end
+  if is_new(key) then return nil, nil, '' end
+  -- After a write, only its mark is left.
+  if redis.call('EXISTS', entry, key, handover_key) == 0 then return nil, nil, '', marked_for(marks) end
   local most_life, tokens, after, first, rejected = claim:match('^(.-),(.-),(.-),(.-),(.*)$')
-  local identity, lock, handover = head(entry, '12'), read_lock(key), read_handover(handover_key)
+  local identity, lock, handover = head(entry, '12'), parse_lock(head(key, '255')), read_handover(handover_key)
   local generation = handover and handover.series .. ' ' .. handover.count or ''
   if lock and lock.owner == owner and mode ~= 'look' then
     -- This command has run before. Any other reply would leave the lock with nobody to give it up.

@@ -13,7 +13,7 @@ local function store(entry, bytes, life)
   return redis.pcall('SET', entry, bytes, 'PX', life).err or 'stored'
 end
 
--- Quicker than `read_lock`, as it makes no new string.
+-- Quicker than `parse_lock`, as it makes no new string.
 local function has_token(lock, token)
   local first, last = lock:find(token, #MAGIC + 1, true)
   return first == #MAGIC + 1 and lock:sub(last + 1, last + 1) == ' '
@@ -40,7 +40,7 @@ for i, key in ipairs(keys) do
   local is_lock = stored_lock:find(MAGIC, 1, true) == 1
   local fenced = is_lock and has_token(stored_lock, token)
   -- Most end in a zero: they are neither watched nor marked, and need not be parsed.
-  local lock = fenced and stored_lock:sub(-1) ~= '0' and read_lock(key)
+  local lock = fenced and stored_lock:sub(-1) ~= '0' and parse_lock(stored_lock)
   if ends_by ~= '' then life = string.format('%.0f', math.max(1, math.min(tonumber(life), ends_by - now_ms()))) end
   local most = lock and most_life(lock)
   local is_cut = most and tonumber(life) > most

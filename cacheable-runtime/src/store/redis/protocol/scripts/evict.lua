@@ -16,8 +16,8 @@ for i = 1, (#ARGV - 2) / 3 do
     if role == 'e' then
       messages[i], replies[i] = 'c' .. KEYS[at], delete(KEYS[at])
     elseif role == 'l' then
-      -- Without its lock, a load that read the old row cannot store it.
-      delete(KEYS[at])
+      -- Without its lock, a load that read the old row cannot store it. Sent by itself, this too must fail on a replica.
+      if roles == 'l' or ours(KEYS[at], '3') then delete(KEYS[at]) end
     elseif life ~= '' and role == 'm' then
       end_mark(KEYS[at], writer, ENDED, life)
     elseif life ~= '' then

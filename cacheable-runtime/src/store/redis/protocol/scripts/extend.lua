@@ -6,7 +6,7 @@ local function has_owner(lock, owner) return lock:find(' ' .. owner .. ' ', 1, t
 local at = 1
 for i = 1, (#ARGV - 2) / 3 do
   local start, life, condition = unpack(ARGV, 3 * i, 3 * i + 2)
-  local bytes = head(KEYS[at], '255') or ''
+  local bytes = ours(KEYS[at], '255') or ''
   local held = bytes:find(start, #MAGIC + 1, true) == #MAGIC + 1
   if condition == 'tag' then
     replies[i], at = held and extend_version(KEYS[at], KEYS[at + 1], life), at + 2

@@ -20,6 +20,13 @@ local function head(key, last)
   return type(bytes) == 'string' and bytes:sub(1, #MAGIC) == MAGIC and bytes
 end
 
+-- The same in one command, for a caller to whom a key that is not ours is as good as none.
+local function ours(key, last)
+  local bytes = redis.pcall('GETRANGE', key, '0', last)
+  if type(bytes) == 'table' then return head(key, last) end
+  return bytes and bytes:sub(1, #MAGIC) == MAGIC and bytes
+end
+
 local function is_foreign(key) return head(key, '3') == false end
 
 -- Redis's clock is read at most once. The stamp makes a token differ when a command is sent twice, so
@@ -35,9 +42,8 @@ end
 
 local function new_token(owner) return now_ms() and owner .. stamp end
 
--- nil if there is no lock, false if the key is not ours.
-local function read_lock(key)
-  local bytes = head(key, '255')
+-- Without bytes, it passes on what `head` gave.
+local function parse_lock(bytes)
   if not bytes then return bytes end
   local token, owner, taken, failures, watched, marked_until, marked_by =
     bytes:match('^(%w+) (%S+) (%d+) (%d+) ([01]) ?(%d*) ?(%a*)', #MAGIC + 1)

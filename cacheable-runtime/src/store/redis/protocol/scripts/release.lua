@@ -9,7 +9,7 @@ end
 for i = 1, #KEYS / 3 do
   local entry, key, handover = unpack(KEYS, 3 * i - 2, 3 * i)
   local owner, token, generation, ending, cool_down = unpack(ARGV, 5 * i - 2, 5 * i + 2)
-  local lock, has_waiters = read_lock(key), false
+  local lock, has_waiters = parse_lock(ours(key, '255')), false
   if lock and lock.owner == owner then
     if ending == 'failed' then lock.failures = lock.failures + 1 end
     local kept

@@ -4,7 +4,7 @@
 local owner, lease = ARGV[3], ARGV[4]
 for i = 1, #KEYS / 2 do
   local key, marks = KEYS[2 * i - 1], KEYS[2 * i]
-  local old = read_lock(key)
+  local old = parse_lock(head(key, '255'))
   replies[i] = false
   if old ~= false then
     local lock = { token = new_token(owner), owner = owner, taken = now_ms(), failures = 0, watched = old and old.watched }
