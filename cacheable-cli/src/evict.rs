@@ -76,10 +76,8 @@ async fn evict_prefix(cache: &Cache, prefix: &str, evicted: &mut Evicted) -> Res
     // It is drawn only on a terminal, and cleared when it is dropped.
     let style = ProgressStyle::with_template("{wide_bar} {percent}%, {msg} found")
         .unwrap_or_else(|_| ProgressStyle::default_bar());
-    let (bar, mut scan) = (
-        ProgressBar::new(BAR_LENGTH).with_style(style),
-        cache.scan(prefix),
-    );
+    let bar = ProgressBar::new(BAR_LENGTH).with_style(style);
+    let mut scan = cache.scan(prefix);
     while let Some(keys) = scan.next().await? {
         if let Some(names) = &mut evicted.found_keys {
             names.extend(keys.iter().map(Key::to_string));

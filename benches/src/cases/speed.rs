@@ -31,7 +31,7 @@ pub(super) fn redis_hits() -> Vec<Case> {
                 "Redis hits with stale, 256 callers",
                 256,
                 KEYS,
-                1.3,
+                1.6,
             )
         },
         case(
@@ -95,14 +95,14 @@ pub(super) fn miss_and_batch() -> Vec<Case> {
             name: "miss",
             title: "Uncontended miss",
             contenders: misses(1),
-            targets: vec![at_most(RoundTrips, 3.0)],
+            targets: vec![at_most(RoundTrips, 2.0)],
             charted: None,
         },
         Case {
             name: "miss-256",
             title: "Misses of distinct keys, 256 callers",
             contenders: misses(256),
-            targets: vec![faster_than(CachedRedis, Bound::AtLeast(0.35))],
+            targets: vec![faster_than(CachedRedis, Bound::AtLeast(0.5))],
             charted: Some(Rate),
         },
         Case {
@@ -124,7 +124,7 @@ pub(super) fn miss_and_batch() -> Vec<Case> {
 }
 
 pub(super) fn services() -> Vec<Case> {
-    let case = |(name, title, round_trip_millis, mix)| Case {
+    let case = |(name, title, round_trip_millis, mix, targets)| Case {
         name,
         title,
         contenders: [Ours, CachedRedis, HandWritten]
@@ -140,8 +140,13 @@ pub(super) fn services() -> Vec<Case> {
                 )
             })
             .into(),
-        targets: vec![faster_than(CachedRedis, Bound::None)],
+        targets,
         charted: None,
+    };
+    let rate = |bound| faster_than(CachedRedis, bound);
+    let redis_cpu = Target {
+        measure: RedisMicrosEach,
+        ..rate(Bound::AtMost(2.5))
     };
     let cases = [
         (
@@ -149,24 +154,28 @@ pub(super) fn services() -> Vec<Case> {
             "1 ms round trip, 64 callers: hits",
             1,
             Mix::Hits,
+            vec![rate(Bound::None)],
         ),
         (
             "service-misses",
             "1 ms round trip, 64 callers: misses",
             1,
             Mix::Misses,
+            vec![rate(Bound::AtLeast(1.2))],
         ),
         (
             "service-mixed",
             "1 ms round trip, 64 callers: Zipf 1.2, 14% writes",
             1,
             Mix::Mixed,
+            vec![rate(Bound::AtLeast(1.1)), redis_cpu],
         ),
         (
             "service-loopback",
             "Loopback, 64 callers: Zipf 1.2, 14% writes",
             0,
             Mix::Mixed,
+            vec![rate(Bound::None)],
         ),
     ];
     cases.map(case).into()

@@ -41,11 +41,13 @@ use self::limits::acquire_queue::AcquireQueue;
 pub(crate) use self::limits::demand::Outcome;
 use self::limits::permits::Permits;
 pub(crate) use self::limits::permits::{Covered, LoadPermit};
+use self::lookup::coldness::Coldness;
 use self::lookup::expiries::Expiries;
 use self::lookup::nesting::Nesting;
 use self::lookup::sizes::Sizes;
 pub(crate) use self::lookup::verdict::{Found, Miss, Verdict, Verdicts};
-pub(crate) use self::miss::{KeyRecord, Need, Pause, Resolver};
+pub(crate) use self::lookup::witnessed::Witnessed;
+pub(crate) use self::miss::{KeyRecord, Need, Pause, Resolver, locking_lookup};
 pub(crate) use self::query::{Query, Terms};
 use self::upkeep::evictions::Evictions;
 pub(crate) use self::upkeep::evictions::{EvictionTarget, PendingEvictions};
@@ -117,6 +119,7 @@ pub(crate) struct Engine {
     pub(crate) watchdog: Arc<Watchdog>,
     pub(crate) acquire_queue: Arc<AcquireQueue>,
     pub(crate) sizes: Sizes,
+    pub(crate) coldness: Coldness,
     pub(crate) expiries: Expiries,
     pub(crate) nesting: Nesting,
     pub(crate) suspects: Suspects,
@@ -150,6 +153,7 @@ impl Engine {
             renewals: Renewals::new(store.clone(), limits.lease),
             acquire_queue: Arc::default(),
             sizes: Sizes::default(),
+            coldness: Coldness::new(),
             expiries: Expiries::new(),
             nesting: Nesting::default(),
             suspects: Suspects::default(),

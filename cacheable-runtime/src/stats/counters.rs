@@ -152,7 +152,8 @@ impl Counters {
     }
 
     pub(crate) fn snapshot(&self) -> Stats {
-        let (mut total, mut templates) = (Counts::default(), BTreeMap::<_, Counts>::new());
+        let mut total = Counts::default();
+        let mut templates = BTreeMap::<_, Counts>::new();
         for (template, tally) in &*self.all.lock() {
             let own = templates.entry(*template).or_default();
             for (at, count) in tally.iter().map(|count| count.load(Relaxed)).enumerate() {

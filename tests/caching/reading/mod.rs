@@ -1,6 +1,7 @@
 //! The read path: one load per key, whatever happens to the caller that runs it.
 
 mod clock_steps;
+mod cold_templates;
 mod failed_loads;
 mod foreign_keys;
 mod keys;

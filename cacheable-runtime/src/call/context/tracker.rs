@@ -5,28 +5,17 @@
 //! passes the cache by on purpose announces nothing, and so counts as a query of the body's own.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::tracked::{MOST_PARTS, Tracked};
-use crate::engine::{Engine, Found, KeyRecord, Query, Reach};
+use crate::engine::{Engine, Found, KeyRecord, Query, Reach, Witnessed};
 use crate::entry::{Part, Parts};
 use crate::error::ErrorKind;
 use crate::key::Key;
 use crate::policy::Home;
 use crate::runtime::entry_clock::{self, Instant};
-use crate::store::{Name, Owner, Record, WantedWitness, Writer};
 use crate::table::HashMap;
-
-/// For a part whose `ttl` is longer, or is known only from its value.
-const LONGEST_STAND_IN: Duration = Duration::from_secs(24 * 60 * 60);
-
-const NO_WITNESS: Record = Record {
-    bytes: Bytes::new(),
-    life: Some(Duration::MAX),
-};
 
 pub(crate) struct Tracker {
     engine: Arc<Engine>,
@@ -125,48 +114,18 @@ impl Tracker {
         self.settle(engine, query, &found);
     }
 
-    /// For parts with `local = "only"`, before they are looked for: finds something in the store that any process can check.
+    /// For parts with `local = "only"`, before they are looked for.
     pub(crate) async fn add_witnesses(&self, engine: &Arc<Engine>, queries: &[&Query]) {
-        let mut asked_for = Vec::new();
-        let mut wanted = Vec::new();
-        for &query in queries.iter().filter(|query| !query.policy.has_zero_ttl()) {
-            let life = query.policy.ttl.life().min(LONGEST_STAND_IN);
-            let names = query.tag_names().chain([query.entry_name()]);
-            wanted.extend(names.map(|name| WantedWitness { name, life }));
-            asked_for.resize(wanted.len(), query);
-        }
-        let asked = entry_clock::now();
-        let replies = engine
-            .store
-            .witnesses(&wanted, Owner::new(Writer::Load))
-            .await;
-        for ((query, WantedWitness { name, life }), reply) in
-            asked_for.into_iter().zip(&wanted).zip(replies)
-        {
+        for witnessed in Witnessed::read(engine, queries).await {
+            match witnessed.failure {
+                Some(ErrorKind::Unavailable) => self.tell(engine, |calls| calls.has_outage = true),
+                Some(_) => self.announce(witnessed.query),
+                None => {}
+            }
             // Without a witness the part is listed all the same, so that this process's own writes void what it keeps.
-            let head = match reply {
-                Ok(Some(witness)) => witness.head,
-                Err(error) if error.kind() == ErrorKind::Unavailable => {
-                    self.tell(engine, |calls| calls.has_outage = true);
-                    NO_WITNESS
-                }
-                Ok(None) | Err(_) => {
-                    self.announce(query);
-                    NO_WITNESS
-                }
-            };
-            let part = match name {
-                Name::Entry(key) => Part::Entry {
-                    key,
-                    identity: &head.bytes,
-                },
-                Name::Tag(tag) => Part::Tag {
-                    tag,
-                    version: head.version().unwrap_or_default(),
-                },
-            };
-            let ends = asked + head.life.unwrap_or_default().min(*life);
-            self.tell(engine, |calls| calls.add([part], ends));
+            self.tell(engine, |calls| {
+                calls.add([witnessed.part()], witnessed.ends)
+            });
         }
     }
 

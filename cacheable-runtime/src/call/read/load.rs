@@ -13,7 +13,8 @@ use crate::call::typed::draft::Unstored;
 use crate::call::typed::layout::Flaw;
 use crate::call::typed::values::Values;
 use crate::call::write::put::store_or_evict;
-use crate::engine::{CommitStatus, Draft, Engine, KeyRecord, Lease, Need, Query, suspect};
+use crate::engine::{CommitStatus, Draft, Engine, KeyRecord, Lease, Need, Query, Verdicts};
+use crate::engine::{locking_lookup, suspect};
 use crate::entry::{Comparison, Entry};
 use crate::key::Key;
 use crate::list::PerKey;
@@ -76,13 +77,33 @@ impl Load {
         }
         asked.extend(samples.iter().map(|(at, _)| *at));
         asked.sort_unstable();
-        (!asked.is_empty()).then(|| {
-            Box::new(Self {
-                lease,
-                asked,
-                samples,
-                frame: None,
-            })
+        (!asked.is_empty()).then(|| Self::new(lease, asked, samples))
+    }
+
+    /// Like [`Call::look_up`], but sets `load` if the lookup has taken the lock too.
+    pub(super) async fn look_up(
+        call: &Call,
+        slots: &Slots,
+        load: &mut Option<Box<Self>>,
+    ) -> Verdicts {
+        if let ([query], [Slot::Missing]) = (&*call.queries, &*slots.states)
+            && locking_lookup::is_worthwhile(&call.engine, query)
+            && let covered = context::covered_limits(&call.engine)
+            && let Some((verdict, lease)) =
+                Box::pin(locking_lookup::find(&call.engine, query, covered)).await
+        {
+            *load = lease.map(|lease| Self::new(lease, PerKey::from_buf([0]), Vec::new()));
+            return Verdicts::from_buf([verdict]);
+        }
+        call.look_up(slots).await
+    }
+
+    fn new(lease: Lease, asked: PerKey<usize>, samples: Vec<(usize, Entry)>) -> Box<Self> {
+        Box::new(Self {
+            lease,
+            asked,
+            samples,
+            frame: None,
         })
     }
 

@@ -81,7 +81,7 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
         call.read_copies(slots, values);
         // Not boxed: in this future the resolver reuses the lookup's bytes, which keeps each waiter small.
         let mut resolver = {
-            let misses = call.take_verdicts(&call.look_up(slots).await, slots, values);
+            let misses = call.take_verdicts(&Load::look_up(call, slots, load).await, slots, values);
             if slots.are_answered() {
                 span.set_outcome(Outcome::Hit);
             }
@@ -89,6 +89,9 @@ impl<'a, R, T, L: Layout<R, T, AnswerList = S>, S: AsMut<[Answer<T>]>> Reader<'a
                 return Some(self.result());
             }
             span.set_miss(slots.first_miss);
+            if load.is_some() {
+                return None;
+            }
             span.begin_wait();
             call.resolver(misses)
         };

@@ -37,6 +37,11 @@ impl Waiter {
         self.flight.state.lock()
     }
 
+    /// Whether its flight has no other waiter, and no load.
+    pub(crate) fn is_alone(&self) -> bool {
+        Arc::strong_count(&self.flight) == 1
+    }
+
     /// Whether callers of another origin in this process want the same lock.
     pub(crate) fn has_other_lanes(&self) -> bool {
         let table = self.flight.table.lock();

@@ -1,9 +1,10 @@
 //! The one place that looks for a value: among this process's copies, and in the store.
 //!
 //! A `reading` fetches entries with the `heads` of their tags and parts. `open` unpacks the bytes, and the
-//! `verdict` says whether they will do. `sizes` tells the store how large a reply to expect, `nesting` which entries must list parts,
-//! and `expiries` why one is gone.
+//! `verdict` says whether they will do. The rest learn from it: `sizes` how large a reply to expect, `coldness` which templates
+//! are mostly missing, `nesting` which entries must list parts, and `expiries` why one is gone. A part that stays in its process is `witnessed` first.
 
+pub(super) mod coldness;
 pub(super) mod expiries;
 pub(crate) mod heads;
 pub(super) mod nesting;
@@ -11,6 +12,7 @@ pub(super) mod open;
 mod reading;
 pub(super) mod sizes;
 pub(super) mod verdict;
+pub(super) mod witnessed;
 
 use std::time::Duration;
 
@@ -167,7 +169,7 @@ fn judge(engine: &Engine, queries: &[&Query], reading: Reading) -> Verdicts {
 }
 
 /// In an outage, this process may have kept the value.
-fn missed(engine: &Engine, query: &Query, miss: Miss) -> Verdict {
+pub(super) fn missed(engine: &Engine, query: &Query, miss: Miss) -> Verdict {
     if let (Miss::Outage(error), Some(kept)) = (&miss, &engine.notifications.outage_copies)
         && let Some(found) = kept.get(query)
     {

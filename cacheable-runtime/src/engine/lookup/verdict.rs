@@ -9,6 +9,7 @@ use crate::engine::flight::moment::Sighting;
 use crate::engine::query::{Query, Unsuitable};
 use crate::entry::Entry;
 use crate::error::{Error, ErrorKind};
+use crate::key::Key;
 use crate::list::PerKey;
 use crate::runtime::clock::FOREVER;
 use crate::runtime::entry_clock;
@@ -115,6 +116,11 @@ impl Miss {
         Self::of_bytes(entry.bytes(), None)
     }
 
+    pub(crate) fn of_nothing(key: &Key) -> Self {
+        tracing::debug!(%key, "miss: there is no entry");
+        Self::Seen(Rejected::Nothing)
+    }
+
     pub(crate) fn of_stale(entry: &Entry) -> Self {
         Self::of_bytes(entry.bytes(), Some(entry.stale()))
     }
@@ -197,9 +203,9 @@ pub(crate) type Parsed = Result<(Entry, Option<Duration>), Miss>;
 pub(crate) fn parse(engine: &Engine, query: &Query, record: Option<Record>) -> Parsed {
     let key = &query.key;
     let Some(Record { bytes, life }) = record else {
-        tracing::debug!(%key, "miss: there is no entry");
-        return Err(Miss::Seen(Rejected::Nothing));
+        return Err(Miss::of_nothing(key));
     };
+    engine.coldness.note_entry(key);
     let identity = Identity::of(&bytes);
     let entry = open(engine, key, bytes).ok_or(Miss::Seen(Rejected::Entry {
         identity,

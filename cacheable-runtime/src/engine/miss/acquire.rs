@@ -25,11 +25,11 @@ pub(super) struct Look {
 
 /// What a try has found, sorted by what to do about it.
 #[derive(Default)]
-struct Findings {
+pub(super) struct Findings {
     /// The keys that have no value yet. Their flights decide whether this call loads or waits.
-    locks: PerKey<(Look, LockState)>,
+    pub(super) locks: PerKey<(Look, LockState)>,
     /// Entries that have been stored since the lookup.
-    entries: Vec<(Look, Record)>,
+    pub(super) entries: Vec<(Look, Record)>,
     /// What other processes' loads have left for their waiters.
     handovers: Vec<(Look, Handover)>,
     /// Whether a free lock was not taken: another key's is busy, or the call has no permit.
@@ -124,7 +124,7 @@ impl Resolver<'_> {
     }
 
     /// One round trip, unless none of the keys can use the store.
-    async fn ask(&mut self, keys: &[usize], mode: Mode) -> Findings {
+    pub(super) async fn ask(&mut self, keys: &[usize], mode: Mode) -> Findings {
         let engine = self.missed.engine;
         let takes_handovers = !self.loads_beside && mode != Mode::StaleReload;
         let mut findings = Findings::default();
@@ -206,7 +206,10 @@ impl Resolver<'_> {
             .map(|reply| matches!(reply, Acquired::Held(_)));
         key.record.note_lock_reply(is_granted);
         match reply {
-            Ok(Acquired::Held(attempt)) => findings.locks.push((look, LockState::Held(attempt))),
+            Ok(Acquired::Held(attempt)) => {
+                engine.coldness.note_lock(&key.query.key);
+                findings.locks.push((look, LockState::Held(attempt)));
+            }
             Ok(Acquired::Busy(holder))
                 if mode != Mode::StaleReload && is_likely_for_another_origin(key, &holder) =>
             {
@@ -230,7 +233,7 @@ impl Resolver<'_> {
 
     /// Puts each lock to its flight, which says whether this call may load the key. Returns the lock to wait
     /// for, if there is one. A call without a permit starts no load.
-    fn admit(
+    pub(super) fn admit(
         &mut self,
         locks: PerKey<(Look, LockState)>,
         has_permit: bool,

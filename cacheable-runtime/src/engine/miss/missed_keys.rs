@@ -180,9 +180,10 @@ impl<'a> MissedKeys<'a> {
     }
 
     /// Whether the call, or its leader, waits for a permit rather than for a load.
-    pub(super) fn is_queued(&mut self) -> bool {
+    pub(super) fn is_queued(&self) -> bool {
         let request = self.holdings.as_ref().and_then(Holdings::permit);
-        request.is_some_and(|request| request.is_queued()) || self.group().is_queued()
+        request.is_some_and(|request| request.is_queued())
+            || self.awaited().waiter.group(self.demand()).is_queued()
     }
 
     pub(super) fn give_up_permit_and_turn(&self) {

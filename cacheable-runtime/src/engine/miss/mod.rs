@@ -41,12 +41,14 @@
 //! |---|---|
 //! | `resolver` | The loop over these steps, and those in which the caller sleeps |
 //! | `acquire` | The step that asks the store, and what follows from each reply |
+//! | `locking_lookup` | That step in place of the lookup, while a template is mostly missing |
 //! | `record` | How far one key has got |
 //! | `missed_keys` | Keeps a call's records, its lead and its permit in step |
 //! | `share` | Gives the flight the values that came with a reply |
 //! | `wait` | When a waiter looks again, warns and gives up |
 
 mod acquire;
+pub(crate) mod locking_lookup;
 mod missed_keys;
 pub(super) mod record;
 mod resolver;

@@ -139,7 +139,7 @@ impl Tables {
     }
 
     fn reason_not_to_take(&mut self, claim: &Claim, by: Owner, mode: Mode) -> Option<Acquired> {
-        let (now, lease) = (self.now, self.lease);
+        let Self { now, lease, .. } = *self;
         let record = self.record(&Name::Entry(claim.key.clone()), entry_clock::now());
         if let Some(record) = record.filter(|record| !is_rejected(record, &claim.rejected)) {
             return Some(Acquired::Entry(record));
@@ -160,7 +160,7 @@ impl Tables {
 
     /// A vacant lock's token is inherited, so that a fast failure does not void a slower success.
     fn inherit_or_take(&mut self, key: &SmolStr, by: Owner) -> Attempt {
-        let (now, lease) = (self.now, self.lease);
+        let Self { now, lease, .. } = *self;
         let Some(lock) = self.lock(key) else {
             return self.take(key, by);
         };

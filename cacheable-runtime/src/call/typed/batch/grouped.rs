@@ -58,7 +58,8 @@ where
     }
 
     fn split_written(&mut self, result: R) -> Result<Answers<Vec<Row>>, R> {
-        let (mut groups, mut order) = (HashMap::<usize, Vec<Row>>::default(), Vec::new());
+        let mut groups = HashMap::<usize, Vec<Row>>::default();
+        let mut order = Vec::new();
         for (at, row) in self.batch.split_written(result)? {
             groups.entry(at).or_default().extend(row);
             order.push(at);

@@ -136,7 +136,8 @@ impl AdaptiveLimit {
                 quickest_of_last_round: Duration::MAX,
                 rises: 0,
             });
-        let is_lost = history.is_lost(load, now);
+        let is_lost = history.is_lost(load);
+        history.note_speed(load, now);
         match &mut self.limit {
             Some(limit) if limit.templates.contains(&load.template) => {
                 history.round = Round::new(now);
@@ -217,19 +218,18 @@ impl AdaptiveLimit {
 }
 
 impl History {
-    fn is_lost(&mut self, load: EndedLoad, now: Instant) -> bool {
-        match (load.outcome, self.quickest) {
-            (Outcome::Dropped, _) => true,
-            (Outcome::Error, _) => self.is_slow(load.took),
-            (Outcome::Value, Some((took, at)))
-                if took <= load.took && now - at < QUICKEST_MEMORY =>
-            {
-                false
-            }
-            (Outcome::Value, _) => {
-                self.quickest = Some((load.took, now));
-                false
-            }
+    fn is_lost(&self, load: EndedLoad) -> bool {
+        match load.outcome {
+            Outcome::Dropped => true,
+            Outcome::Error => self.is_slow(load.took),
+            Outcome::Value => false,
+        }
+    }
+
+    fn note_speed(&mut self, load: EndedLoad, now: Instant) {
+        let is_beaten = |(took, at)| load.took < took || now - at >= QUICKEST_MEMORY;
+        if matches!(load.outcome, Outcome::Value) && self.quickest.is_none_or(is_beaten) {
+            self.quickest = Some((load.took, now));
         }
     }
 
