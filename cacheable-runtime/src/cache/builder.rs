@@ -181,7 +181,7 @@ impl CacheBuilder {
     /// of the [adaptive limit](Self::adaptive_limit).
     ///
     /// The rest queue, and the next to load is the key that most callers wait for. Start a little below the size of this process's pool.
-    /// [The attribute's option](macro@crate::cacheable#limiting-loads) has the details.
+    /// `docs/how-it-works.md` in the repository has the details.
     pub fn max_loads(mut self, max_loads: usize) -> Self {
         self.limits.max_loads = Some(max_loads);
         self
