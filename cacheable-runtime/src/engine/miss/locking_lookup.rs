@@ -52,14 +52,8 @@ pub(crate) async fn find(
         return Some((nothing(), resolver.into_lease()));
     }
     engine.coldness.forget(&query.key);
-    match (&*findings.locks, &resolver.missed.awaited().record.miss) {
-        ([(_, LockState::Busy(_))], _) => Some((nothing(), None)),
-        (_, outage @ Miss::Outage(_)) => {
-            Some((lookup::missed(engine, query, outage.clone()), None))
-        }
-        // A store that refuses the lock may still have the entry.
-        _ => None,
-    }
+    // A store that has failed to lock may still have the entry, or this process a value for the outage.
+    matches!(*findings.locks, [(_, LockState::Busy(_))]).then(|| (nothing(), None))
 }
 
 fn may_ask_at_once(missed: &mut MissedKeys<'_>) -> bool {
