@@ -94,6 +94,9 @@ impl SentCommand {
             // One item may be the cause: a full Redis refuses a new lock, and would answer a waiter.
             Err(Fault::ForbiddenKey(error) | Fault::Failed(error)) => Fault::Shared(error),
             Err(Fault::BackendDown(error)) if !error.is_in_doubt() => Fault::Shared(error),
+            // A migrating slot takes one key where it refuses several.
+            #[cfg(feature = "cluster")]
+            Err(Fault::Cluster(super::fault::Redirect::TryAgain, error)) => Fault::Shared(error),
             Err(fault) => fault,
         };
         callers.for_each(|caller| _ = caller.send(Err(fault.clone())));

@@ -123,6 +123,15 @@ async fn a_redis_that_refuses_locks_still_serves_hits() {
 }
 
 #[tokio::test]
+async fn a_lookup_whose_reply_never_comes_is_not_waited_for_a_second_time() {
+    let (site, net) = start().await;
+    let losses = [(); 2].map(|()| net.proxy.lose_reply("acquire"));
+    assert_eq!(read(site.near().on_row(LOADED)).await, Ok(1));
+    assert!(losses.iter().all(|loss| loss.is_reached()));
+    assert_eq!(net.proxy.count("GET"), 0);
+}
+
+#[tokio::test]
 async fn a_value_that_is_loaded_in_an_outage_is_kept_for_it() {
     let (site, net) = Site::proxied();
     let site = site.configured(|cache| cache.outage_ttl(Duration::from_secs(3600)));

@@ -157,6 +157,24 @@ async fn an_eviction_in_mid_migration_voids_a_load() {
     assert_eq!(shop.price(99).await, 9901);
 }
 
+/// A key and a tag of one name share a slot, and so could share a command.
+#[tokio::test]
+async fn evictions_at_once_in_mid_migration_are_all_delivered() {
+    let cluster = Cluster::start();
+    let shop = Shop::open(&cluster.url());
+    let key = key!("price:99");
+    shop.cache.evict(key!("price:98")).await;
+    shop.price(99).await;
+    let target = cluster.master_other_than(cluster.owner("price:99"));
+    cluster.begin_migration("price:99", target);
+
+    let both = async |_| tokio::join!(shop.cache.evict(&key), shop.cache.evict_tag(&key));
+    futures_util::future::join_all((0..8).map(both)).await;
+    assert_eq!(shop.cache.stats().queued_evictions, 0);
+    cluster.finish_migration("price:99", target);
+    assert!(!target.keys().contains(&key.to_string()));
+}
+
 #[tokio::test]
 async fn a_lock_moves_in_mid_load() {
     let cluster = Cluster::start();

@@ -169,7 +169,7 @@ fn judge(engine: &Engine, queries: &[&Query], reading: Reading) -> Verdicts {
 }
 
 /// In an outage, this process may have kept the value.
-fn missed(engine: &Engine, query: &Query, miss: Miss) -> Verdict {
+pub(super) fn missed(engine: &Engine, query: &Query, miss: Miss) -> Verdict {
     if let (Miss::Outage(error), Some(kept)) = (&miss, &engine.notifications.outage_copies)
         && let Some(found) = kept.get(query)
     {

@@ -52,8 +52,15 @@ pub(crate) async fn find(
         return Some((nothing(), resolver.into_lease()));
     }
     engine.coldness.forget(&query.key);
-    // A store that has failed to lock may still have the entry, or this process a value for the outage.
-    matches!(*findings.locks, [(_, LockState::Busy(_))]).then(|| (nothing(), None))
+    match (&*findings.locks, &resolver.missed.awaited().record.miss) {
+        ([(_, LockState::Busy(_))], _) => Some((nothing(), None)),
+        // Another lookup could cost a second timeout.
+        (_, miss @ Miss::Outage(error)) if error.is_in_doubt() => {
+            Some((lookup::missed(engine, query, miss.clone()), None))
+        }
+        // A store that refuses the lock may still give the entry.
+        _ => None,
+    }
 }
 
 fn may_ask_at_once(missed: &mut MissedKeys<'_>) -> bool {
