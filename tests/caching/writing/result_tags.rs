@@ -274,3 +274,20 @@ async fn in_an_outage_a_kept_value_follows_this_processs_writes() {
     rename(site.near()).await.unwrap();
     assert_eq!(version(post(site.near()).await), 2);
 }
+
+#[tokio::test]
+async fn the_local_copy_of_a_reader_that_lacks_the_tag_is_not_used() {
+    #[cacheable(key = key!("both:<caller.id>"), ttl = "1h", local = true, cache = caller.cache)]
+    async fn untagged(caller: Caller) -> Result<Post, Failed> {
+        join(&caller).await
+    }
+    #[cacheable(key = key!("both:<caller.id>"), ttl = "1h", local = true, tags = [author(result.author)], cache = caller.cache)]
+    async fn tagged(caller: Caller) -> Result<Post, Failed> {
+        join(&caller).await
+    }
+
+    let site = Site::redis();
+    assert_eq!(untagged(site.near()).await.unwrap().version, 1);
+    rename(site.near()).await.unwrap();
+    assert_eq!(tagged(site.near()).await.unwrap().version, 2);
+}

@@ -270,8 +270,8 @@ impl<R, T, L> Rules<'_, R, T, L> {
     /// Returns whether `copy` is of this type, and only then sets `answer`.
     #[inline]
     pub(crate) fn read_copy(&self, copy: &CopyValue, answer: &mut Answer<T>) -> bool {
-        match self.cloner {
-            Some(cloner) => (cloner().read)(copy.get(), self.coder.absence, answer),
+        match self.cloner() {
+            Some(cloner) => (cloner.read)(copy.get(), self.coder.absence, answer),
             None => {
                 matches!(copy.get().downcast_ref(), Some(entry) if self.decode(entry, answer))
             }
@@ -280,6 +280,12 @@ impl<R, T, L> Rules<'_, R, T, L> {
 
     /// A clone to keep as a local copy, with its footprint. `None` if the entry itself is to be kept.
     pub(crate) fn to_copy(&self, answer: &Answer<T>) -> Option<(Arc<AnyValue>, usize)> {
-        Some((self.cloner?().copy)(answer))
+        Some((self.cloner()?.copy)(answer))
+    }
+
+    /// A reader with tags from its result keeps the entry, since a clone does not show which tags it was stored under.
+    #[inline]
+    fn cloner(&self) -> Option<Cloner<T>> {
+        Some(self.cloner.filter(|_| !self.has_result_tags())?())
     }
 }
