@@ -1,5 +1,9 @@
 //! Compiles and runs the code in the manual, and is the application that the README imports.
 
+mod app;
+
+pub use app::*;
+
 macro_rules! pages {
     ($($page:ident = $path:literal,)*) => {$(
         #[cfg(doctest)]
@@ -27,20 +31,4 @@ pages! {
     recipes = "docs/recipes.md",
     runbook = "docs/runbook.md",
     values = "docs/values.md",
-}
-
-pub type DbError = std::io::Error;
-
-#[derive(Default)]
-pub struct Db(std::sync::Mutex<std::collections::HashMap<u64, String>>);
-
-impl Db {
-    pub async fn name_of(&self, id: u64) -> Result<Option<String>, DbError> {
-        Ok(self.0.lock().unwrap().get(&id).cloned())
-    }
-
-    pub async fn rename(&self, id: u64, name: &str) -> Result<(), DbError> {
-        self.0.lock().unwrap().insert(id, name.to_owned());
-        Ok(())
-    }
 }

@@ -16,7 +16,7 @@ use super::traffic::p99;
 use crate::libraries::{self, Find, Library, Workload};
 use crate::measure::{Measure, Sample};
 use crate::origin::{self, Body};
-use crate::server;
+use crate::server::{self, Counter};
 use crate::worker::{Job, Parent, Worker};
 
 const CALLERS: u64 = 64;
@@ -56,12 +56,14 @@ impl Service {
         )?;
         worker.receive::<()>()?;
         let cpu_before = server::cpu_seconds(&redis.url())?;
+        let commands = Counter::commands(&redis.url())?;
         worker.send(())?;
         let (mut sample, calls): (Sample, f64) = worker.receive()?;
         sample.insert(
             Measure::RedisMicrosEach,
             (server::cpu_seconds(&redis.url())? - cpu_before) * 1e6 / calls,
         );
+        sample.insert(Measure::CommandsEach, commands.finish()? / calls);
         Ok(sample)
     }
 
