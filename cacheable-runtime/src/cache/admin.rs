@@ -40,7 +40,7 @@ impl Cache {
     /// ```
     pub async fn diagnose(&self) -> Diagnosis {
         match &self.engine {
-            Some(engine) => Box::pin(Doctor(engine).diagnose()).await,
+            Some(engine) => Box::pin(Doctor { engine }.diagnose()).await,
             None => Diagnosis::default(),
         }
     }

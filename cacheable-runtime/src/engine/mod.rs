@@ -38,7 +38,7 @@ pub(crate) use self::flight::moment::Sighting;
 pub(crate) use self::lease::Lease;
 pub(crate) use self::lease::value::{CommitStatus, Draft, Reach};
 use self::limits::acquire_queue::AcquireQueue;
-pub(crate) use self::limits::demand::Outcome;
+pub(crate) use self::limits::demand::LoadOutcome;
 use self::limits::permits::Permits;
 pub(crate) use self::limits::permits::{Covered, LoadPermit};
 use self::lookup::coldness::Coldness;

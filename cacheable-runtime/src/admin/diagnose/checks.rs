@@ -30,7 +30,7 @@ const NO_CHANNEL: &str = "without `PING`, `SUBSCRIBE` and `PUBLISH` in scripts, 
 impl Doctor<'_> {
     pub(super) async fn check_scripts(&self) -> CheckResult {
         let advice = "the library needs Lua scripts, through `EVAL` and `EVALSHA`";
-        let outcome = self.0.store.try_script().await;
+        let outcome = self.store().try_script().await;
         outcome.map_err(|error| error.with_advice(advice))
     }
 
@@ -42,17 +42,17 @@ impl Doctor<'_> {
         let renewal = Extension {
             name: Name::Entry(keys[0].clone()),
             token: fence.token.clone(),
-            life: self.0.limits.lease,
+            life: self.engine.limits.lease,
             condition: Condition::Always,
         };
-        let renewed = all(self.0.store.extend(&[renewal]).await)?;
+        let renewed = all(self.store().extend(&[renewal]).await)?;
         let release = Release {
             key: keys[0].clone(),
             owner,
             fence: Some(fence),
             ending: Ending::Withdrawn,
         };
-        all(self.0.store.release(&[release]).await)?;
+        all(self.store().release(&[release]).await)?;
         self.evict(&keys).await?;
         expect(
             matches!(second[..], [Acquired::Busy(_)]),
@@ -103,17 +103,15 @@ impl Doctor<'_> {
         let tags = new_keys(2);
         let names = Vec::from_iter(tags.iter().cloned().map(Name::Tag));
         all(self
-            .0
-            .store
+            .store()
             .tag_versions(&tags, Owner::new(Writer::Load))
             .await)?;
         let found = all(self
-            .0
-            .store
+            .store()
             .lookup(&names, Life::Exact, ExpectedSize::SMALL)
             .await)?;
-        all(self.0.store.mark(&marks(&names, BRIEF)).await)?;
-        all(self.0.store.evict(&marks(&names, BRIEF)).await)?;
+        all(self.store().mark(&marks(&names, BRIEF)).await)?;
+        all(self.store().evict(&marks(&names, BRIEF)).await)?;
         expect(
             found.iter().all(Option::is_some),
             "a tag's new version was not found",
@@ -122,7 +120,7 @@ impl Doctor<'_> {
     }
 
     pub(super) async fn check_put(&self) -> CheckResult {
-        let store = &self.0.store;
+        let store = self.store();
         let keys = new_keys(1);
         let seized = all(store.seize(&keys, Owner::new(Writer::Put)).await)?;
         let commits = seized
@@ -141,7 +139,7 @@ impl Doctor<'_> {
 
     /// As for a nested value, and for a tag that comes from a result.
     pub(super) async fn check_parts(&self) -> CheckResult {
-        let store = &self.0.store;
+        let store = self.store();
         let key = new_keys(1).remove(0);
         let names = [Name::Entry(key.clone()), Name::Tag(key)];
         let wanted = names.clone().map(|name| WantedWitness { name, life: LIFE });
@@ -163,8 +161,7 @@ impl Doctor<'_> {
             ..commit_of(&keys[0], fence, BRIEF)
         };
         all(self
-            .0
-            .store
+            .store()
             .commit(slice::from_ref(&commit), Writer::Load)
             .await)?;
         for _ in 0..CHECK_TIMEOUT.div_duration_f32(BRIEF) as u32 {
@@ -182,11 +179,11 @@ impl Doctor<'_> {
     }
 
     pub(super) async fn check_marks(&self) -> CheckResult {
-        let lease = self.0.limits.lease;
+        let lease = self.engine.limits.lease;
         let keys = self.store_new(1, lease + LIFE).await?;
         let names = entries(&keys);
-        all(self.0.store.mark(&marks(&names, BRIEF)).await)?;
-        all(self.0.store.marked_for(&names).await)?;
+        all(self.store().mark(&marks(&names, BRIEF)).await)?;
+        all(self.store().marked_for(&names).await)?;
         let found = self.look_up(&keys, Life::Exact).await?;
         self.evict(&keys).await?;
         sleep(2 * BRIEF).await;
@@ -202,17 +199,17 @@ impl Doctor<'_> {
 
     pub(super) async fn check_clear(&self) -> CheckResult {
         expect(
-            self.0.store.last_clear().await?.is_some(),
+            self.store().last_clear().await?.is_some(),
             "a clear of the namespace would not reach this user's processes",
             "let it use the namespace's keys that end in `}:tag`",
         )?;
         // No number is lower, so this clears nothing.
-        self.0.store.clear(0).await
+        self.store().clear(0).await
     }
 
     pub(super) fn check_restarts(&self) -> CheckResult {
         expect(
-            self.0.limits.keep_across_restarts || self.0.store.lineage().shows_restarts(),
+            self.engine.limits.keep_across_restarts || self.store().lineage().shows_restarts(),
             "`INFO` does not say when the server started, so a restart from a snapshot would bring evicted entries back",
             "allow `+info`, or run Redis with `save \"\"` and `appendonly no`, or run `cacheable evict --all` after each restart",
         )
@@ -220,20 +217,20 @@ impl Doctor<'_> {
 
     /// The eviction goes straight to the store, so only its message can tell this process of it.
     pub(super) async fn check_channel(&self) -> CheckResult {
-        if !self.0.store.is_shared() {
+        if !self.store().is_shared() {
             return Ok(());
         }
-        let _interest = self.0.notifications.add_interest();
-        self.0.listen();
-        self.0.notifications.first_attempt().await;
-        if self.0.notifications.subscription() == Subscription::Down {
-            let failure = self.0.notifications.failure.lock().clone();
+        let _interest = self.engine.notifications.add_interest();
+        self.engine.listen();
+        self.engine.notifications.first_attempt().await;
+        if self.engine.notifications.subscription() == Subscription::Down {
+            let failure = self.engine.notifications.failure.lock().clone();
             let broken = || Error::unavailable("the subscription has just broken");
             return Err(failure.unwrap_or_else(broken).with_advice(NO_CHANNEL));
         }
         let keys = new_keys(1);
         let waiter =
-            self.0
+            self.engine
                 .notifications
                 .flights
                 .join(&keys[0], &Policy::ttl(LIFE), Sighting::Unknown);

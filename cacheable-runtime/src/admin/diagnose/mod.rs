@@ -12,7 +12,9 @@ use crate::error::{Cause, Error};
 type CheckResult<T = ()> = Result<T, Error>;
 
 /// Its checks use the store directly, and so see what a cached call would hide.
-pub(crate) struct Doctor<'a>(pub(crate) &'a Engine);
+pub(crate) struct Doctor<'a> {
+    pub(crate) engine: &'a Engine,
+}
 
 impl Doctor<'_> {
     pub(crate) async fn diagnose(&self) -> Diagnosis {
@@ -30,7 +32,7 @@ impl Doctor<'_> {
             checks.push(check);
             outcome.is_ok()
         };
-        if note("connection", true, self.0.store.ping().await)
+        if note("connection", true, self.engine.store.ping().await)
             && note("scripts", true, self.check_scripts().await)
             && note("lock", true, self.check_lock().await)
         {

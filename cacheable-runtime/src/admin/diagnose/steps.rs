@@ -10,7 +10,7 @@ use super::{CheckResult, Doctor};
 use crate::error::Error;
 use crate::store::{
     Acquired, Awaited, Claim, Commit, Committed, ExpectedSize, Fence, Life, MAGIC, Mark, Mode,
-    Name, Owner, Record, Rejected, Replies, Writer,
+    Name, Owner, Record, Rejected, Replies, Store, Writer,
 };
 
 /// The life of the test keys, which a failed check may leave behind.
@@ -20,14 +20,17 @@ pub(super) const OTHER_SERVER: &str =
     "use Redis 6.2 or later, or a server that runs each script atomically";
 
 impl Doctor<'_> {
+    pub(super) fn store(&self) -> &dyn Store {
+        &*self.engine.store
+    }
+
     pub(super) async fn try_locks(&self, keys: &[SmolStr], owner: Owner) -> Replies<Acquired> {
         let claim = |key: &SmolStr| Claim {
             key: key.clone(),
             rejected: Rejected::Everything,
             awaited: Awaited::default(),
         };
-        self.0
-            .store
+        self.store()
             .acquire(
                 &Vec::from_iter(keys.iter().map(claim)),
                 owner,
@@ -56,8 +59,7 @@ impl Doctor<'_> {
     ) -> CheckResult<Vec<Committed>> {
         let commit = |(key, fence)| commit_of(key, fence, life);
         all(self
-            .0
-            .store
+            .store()
             .commit(
                 &Vec::from_iter(keys.iter().zip(fences).map(commit)),
                 Writer::Load,
@@ -82,16 +84,14 @@ impl Doctor<'_> {
         life: Life,
     ) -> CheckResult<Vec<Option<Record>>> {
         all(self
-            .0
-            .store
+            .store()
             .lookup(&entries(keys), life, ExpectedSize::SMALL)
             .await)
     }
 
     pub(super) async fn evict(&self, keys: &[SmolStr]) -> CheckResult {
         all(self
-            .0
-            .store
+            .store()
             .evict(&marks(&entries(keys), Duration::ZERO))
             .await)
         .map(drop)

@@ -24,7 +24,7 @@ use self::value::{Draft, Loaded, Reach};
 use super::copies::{Stamp, local_only};
 use super::flight::running_load::RunningLoad;
 use super::miss::record::{KeyRecord, Lock, Need, Stage};
-use super::{Covered, Engine, LoadPermit, Outcome, Query, Subscription};
+use super::{Covered, Engine, LoadOutcome, LoadPermit, Query, Subscription};
 use crate::entry::Birth;
 use crate::error::ErrorKind;
 use crate::key::Key;
@@ -64,7 +64,7 @@ struct BodyStart {
 }
 
 impl Lease {
-    pub(super) fn of_miss(holdings: Holdings, mut records: PerKey<KeyRecord>) -> Self {
+    pub(super) fn new(holdings: Holdings, mut records: PerKey<KeyRecord>) -> Self {
         records.sort_unstable_by_key(|record| record.position);
         Self {
             holdings,
@@ -81,7 +81,7 @@ impl Lease {
 
     /// For a body that is to store nothing, as when it only verifies hits.
     pub(crate) fn without_keys(engine: &Arc<Engine>) -> Self {
-        Self::of_miss(Holdings::new(engine, Writer::Load), PerKey::new())
+        Self::new(Holdings::new(engine, Writer::Load), PerKey::new())
     }
 
     pub(crate) fn monitor(&self) -> Monitor {
@@ -152,7 +152,7 @@ impl Lease {
         queries: &[Query],
         mut draft: impl FnMut(&mut KeyRecord) -> Option<Draft>,
     ) {
-        self.end_timer_and_permit(Outcome::Value);
+        self.end_timer_and_permit(LoadOutcome::Value);
         for at in 0..self.records.len() {
             let record = &mut self.records[at];
             match record.is_loading().then(|| draft(record)).flatten() {
@@ -214,11 +214,11 @@ impl Lease {
 
     /// The body has returned an `Err`.
     pub(crate) fn end_failed_body(&mut self) {
-        self.end_timer_and_permit(Outcome::Error);
+        self.end_timer_and_permit(LoadOutcome::Error);
     }
 
     /// The next load can start while this one's values are stored.
-    fn end_timer_and_permit(&mut self, outcome: Outcome) {
+    fn end_timer_and_permit(&mut self, outcome: LoadOutcome) {
         if let Some(template) = self.timed_as.take() {
             let counters = &self.holdings.engine().report.counters;
             counters.add(template, Event::BodyEnded, 1);
@@ -234,7 +234,7 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        self.end_timer_and_permit(Outcome::Dropped);
+        self.end_timer_and_permit(LoadOutcome::Dropped);
         if self.body.is_none() {
             return self.holdings.withdraw(&mut self.records);
         }

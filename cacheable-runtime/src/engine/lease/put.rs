@@ -43,12 +43,12 @@ pub(crate) async fn seize(holdings: &Holdings, mut keys: PerKey<(&Query, &mut Ke
 impl Lease {
     /// For a body that writes the rows.
     pub(crate) fn of_put(engine: &Arc<Engine>) -> Self {
-        Self::of_miss(Holdings::new(engine, Writer::Put), PerKey::new())
+        Self::new(Holdings::new(engine, Writer::Put), PerKey::new())
     }
 
     /// For a value that was read at any time before.
     pub(crate) fn of_value(engine: &Arc<Engine>) -> Self {
-        Self::of_miss(Holdings::new(engine, Writer::Refresh), PerKey::new())
+        Self::new(Holdings::new(engine, Writer::Refresh), PerKey::new())
     }
 
     /// Its commit ends the marks that were set under this name.

@@ -30,7 +30,7 @@ pub(super) enum Scope {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Outcome {
+pub(crate) enum LoadOutcome {
     Value,
     Error,
     /// Its caller has given up, or it has panicked.
@@ -41,7 +41,7 @@ pub(crate) enum Outcome {
 pub(super) struct EndedLoad {
     pub(super) template: Template,
     pub(super) took: Duration,
-    pub(super) outcome: Outcome,
+    pub(super) outcome: LoadOutcome,
 }
 
 impl Demand {

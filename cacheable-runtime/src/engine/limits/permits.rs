@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::deadlock::STEP;
-use super::demand::{Demand, Outcome, RequestId, Template};
+use super::demand::{Demand, LoadOutcome, RequestId, Template};
 use super::load_queue::LoadQueue;
 use super::news::{Gauge, tell_of_deadlock};
 use super::room::Room;
@@ -277,7 +277,7 @@ impl LoadPermit {
     }
 
     /// Its body has run for so long.
-    pub(crate) fn note_end(&self, took: Duration, outcome: Outcome) {
+    pub(crate) fn note_end(&self, took: Duration, outcome: LoadOutcome) {
         let yielded = self.permits.change(|state, now| {
             let yielded = state.room.note_end(self.id, took, outcome, now)?;
             Some((

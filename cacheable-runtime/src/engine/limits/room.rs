@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::adaptive::{AdaptiveLimit, Reason};
 use super::deadlock::{Budget, Candidate, Deadlocks, Suspicion, Usage};
-use super::demand::{Demand, EndedLoad, Outcome, RequestId, Scope, Template};
+use super::demand::{Demand, EndedLoad, LoadOutcome, RequestId, Scope, Template};
 use super::load_queue::{LineEnds, LoadQueue};
 use crate::engine::Limits;
 use crate::table::{HashMap, trim};
@@ -88,7 +88,7 @@ impl Room {
         &mut self,
         id: RequestId,
         took: Duration,
-        outcome: Outcome,
+        outcome: LoadOutcome,
         now: Instant,
     ) -> Option<Yielded> {
         let &(demand, since) = self.running.get(&id)?;
@@ -107,7 +107,7 @@ impl Room {
         }
         let mut yielded = None;
         for scope in demand.scopes() {
-            if outcome == Outcome::Dropped || self.max_loads_of(scope, demand).is_none() {
+            if outcome == LoadOutcome::Dropped || self.max_loads_of(scope, demand).is_none() {
                 continue;
             }
             let (budget, _) = self.deadlocks.budget(scope, template);

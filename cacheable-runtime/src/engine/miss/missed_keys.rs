@@ -92,7 +92,7 @@ impl<'a> MissedKeys<'a> {
                 false => holdings.withdraw([&mut record]),
             }
         }
-        (!loading.is_empty()).then(|| Lease::of_miss(holdings, loading))
+        (!loading.is_empty()).then(|| Lease::new(holdings, loading))
     }
 
     pub(super) fn awaited(&self) -> &MissedKey<'a> {

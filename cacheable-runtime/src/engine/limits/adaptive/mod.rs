@@ -13,7 +13,7 @@ mod round;
 use std::time::{Duration, Instant};
 
 use self::round::{Round, SAMPLES};
-use super::demand::{EndedLoad, Outcome, Template};
+use super::demand::{EndedLoad, LoadOutcome, Template};
 use crate::table::HashMap;
 
 /// A load is slow if it takes this many times as long as the quickest of its template. Only a slow `Err` counts as lost.
@@ -220,15 +220,15 @@ impl AdaptiveLimit {
 impl History {
     fn is_lost(&self, load: EndedLoad) -> bool {
         match load.outcome {
-            Outcome::Dropped => true,
-            Outcome::Error => self.is_slow(load.took),
-            Outcome::Value => false,
+            LoadOutcome::Dropped => true,
+            LoadOutcome::Error => self.is_slow(load.took),
+            LoadOutcome::Value => false,
         }
     }
 
     fn note_speed(&mut self, load: EndedLoad, now: Instant) {
         let is_beaten = |(took, at)| load.took < took || now - at >= QUICKEST_MEMORY;
-        if matches!(load.outcome, Outcome::Value) && self.quickest.is_none_or(is_beaten) {
+        if matches!(load.outcome, LoadOutcome::Value) && self.quickest.is_none_or(is_beaten) {
             self.quickest = Some((load.took, now));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::engine::limits::demand::{EndedLoad, Outcome};
+use crate::engine::limits::demand::{EndedLoad, LoadOutcome};
 
 /// A round lasts at least so long, and until so many loads have ended.
 const ROUND: Duration = Duration::from_millis(25);
@@ -38,7 +38,7 @@ impl Round {
         }
         self.finished += 1;
         // An overloaded database may refuse at once.
-        if load.outcome == Outcome::Value {
+        if load.outcome == LoadOutcome::Value {
             self.quickest = self.quickest.min(load.took);
         }
     }

@@ -1,5 +1,5 @@
 use super::*;
-use crate::engine::limits::demand::Outcome::{Dropped, Error, Value};
+use crate::engine::limits::demand::LoadOutcome::{Dropped, Error, Value};
 use crate::runtime::clock;
 
 const RUNNING: usize = 1600;
@@ -26,11 +26,11 @@ impl Service {
     }
 
     /// Ends eight loads that began after the last round, each in the next of these ways and times.
-    fn round(&mut self, template: Template, endings: &[(Outcome, u64)]) {
+    fn round(&mut self, template: Template, endings: &[(LoadOutcome, u64)]) {
         self.round_with(RUNNING, template, endings);
     }
 
-    fn round_with(&mut self, running: usize, template: Template, endings: &[(Outcome, u64)]) {
+    fn round_with(&mut self, running: usize, template: Template, endings: &[(LoadOutcome, u64)]) {
         self.now += Duration::from_millis(500);
         self.limit.note_queue(self.now);
         for &(outcome, millis) in endings.iter().cycle().take(SAMPLES as usize) {
