@@ -8,6 +8,7 @@ mod overload;
 mod renewals;
 mod result_tags;
 mod rules;
+mod slow_handovers;
 
 use std::collections::HashMap;
 use std::sync::Arc;

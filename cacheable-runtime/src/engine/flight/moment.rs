@@ -71,6 +71,6 @@ impl RecentFor {
     /// Nobody who arrived from this moment on is included.
     pub(crate) fn end(&self) -> Moment {
         self.some_before
-            .map_or(self.all_before, |(before, _)| before)
+            .map_or(self.all_before, |(before, _)| before.max(self.all_before))
     }
 }

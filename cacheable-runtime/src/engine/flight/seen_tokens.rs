@@ -37,7 +37,8 @@ struct SeenToken {
     /// `None` once its load has been handed over.
     token: Option<Token>,
     generation: Option<Generation>,
-    entry: Option<Identity>,
+    /// The last look that found an entry too, which may have expired since.
+    entry: Option<(Moment, Identity)>,
 }
 
 /// The waiters who may have a handover's value.
@@ -54,14 +55,17 @@ impl SeenTokens {
             look,
             token: Some(fence.token.clone()),
             generation: fence.generation.clone(),
-            entry,
+            entry: entry.map(|entry| (look, entry)),
         };
         match self
             .awaited
             .iter_mut()
             .find(|known| known.token == seen.token)
         {
-            Some(known) if known.look < look => *known = seen,
+            Some(known) if known.look < look => {
+                let entry = seen.entry.or(known.entry);
+                *known = SeenToken { entry, ..seen };
+            }
             Some(_) => {}
             None => {
                 if self.awaited.len() == MOST_AWAITED {
@@ -114,7 +118,7 @@ impl SeenTokens {
             if_tags_are_valid: RecentFor::arrivals_before(last_look),
             in_any_case: RecentFor {
                 all_before: last_older_look.unwrap_or_default(),
-                some_before: with_token.and_then(|(look, entry)| Some((look, entry?))),
+                some_before: with_token.and_then(|(_, entry)| entry),
             },
         })
     }

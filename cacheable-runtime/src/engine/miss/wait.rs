@@ -96,10 +96,17 @@ impl<'a> WaitClock<'a> {
             },
             LockState::Held(_) | LockState::Bypassed => LONGEST_POLL,
         };
+        // Each look gives the handover key one lease, and its count of loads must not be lost in between.
+        let handover = match lock.fence() {
+            Some(fence) if waiter.has_changed_hands(&fence.token) => {
+                self.engine.limits.lease * 2 / 3
+            }
+            _ => Duration::MAX,
+        };
         let takeover = waiter.time_to_takeover(lock);
         let warning = self.time_to_warning().unwrap_or(Duration::MAX);
         // The store counts in whole milliseconds, and the lock must be gone when it is asked.
-        expiry.min(takeover).min(warning) + Duration::from_millis(1)
+        expiry.min(handover).min(takeover).min(warning) + Duration::from_millis(1)
     }
 
     pub(super) fn warn_if_long(&mut self, key: &Key) {
