@@ -123,7 +123,7 @@ fn select(arguments: &Arguments) -> Result<Vec<Case>> {
 
 fn describe(case: &Case) {
     let names: Vec<_> = case.contenders.iter().map(|each| each.name).collect();
-    println!("{:<18}{} ({})", case.name, case.title, names.join(", "));
+    println!("{:<22}{} ({})", case.name, case.title, names.join(", "));
 }
 
 /// Interleaves the contenders, and starts each round with the next one, so that neither a drift

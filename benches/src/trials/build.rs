@@ -101,7 +101,7 @@ impl Attribute {
 
 fn value_type(n: usize) -> String {
     format!(
-        "#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
+        "#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
         struct Value{n} {{
             id: u64, name: String, email: String, biography: String, created_at: i64, active: bool,
         }}\n"

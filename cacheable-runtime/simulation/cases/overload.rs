@@ -6,9 +6,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tokio::sync::Semaphore;
 
-use super::{millis, process};
+use super::{Db, millis, process, read};
 use crate::runtime::clock::timeout;
-use crate::simulation::executor::{sleep, sleep_until};
+use crate::simulation::executor::{now, sleep, sleep_until};
 use crate::simulation::process::simulate;
 use crate::simulation::redis::Redis;
 use crate::{Cache, CacheBuilder, Stats, cacheable};
@@ -63,4 +63,18 @@ fn it_does_nearly_as_well_as_the_right_number_and_then_lets_go() {
 fn it_holds_nothing_back_without_a_bottleneck() {
     let (adaptive, stats) = answered(Cache::builder(), 1000);
     assert_eq!((adaptive, stats.queued_loads), (100, 0));
+}
+
+#[test]
+fn one_broken_key_does_not_engage_the_limit() {
+    simulate(0, async {
+        let redis = Redis::start();
+        let process = process(&redis, Cache::builder());
+        process.call(read(Db::default(), 0)).await.unwrap();
+        let broken = Db::default().taking(millis(50)).failing();
+        let began = now();
+        join_all((0..1000).map(|_| process.call(read(broken.clone(), 1)))).await;
+        assert_eq!(process.cache.stats().adaptive_limit_engagements, 0);
+        assert!(now() - began < 12 * millis(50), "{:?}", now() - began);
+    });
 }

@@ -149,6 +149,10 @@ impl Admission {
         self.time_to_idle(now).is_zero()
     }
 
+    pub(super) fn is_failing_here(&self) -> bool {
+        self.round.is_failing_here
+    }
+
     pub(super) fn load_started(&mut self, load: Moment, now: Instant) {
         self.running.insert(load, now);
     }

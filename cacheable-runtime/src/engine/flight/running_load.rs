@@ -10,6 +10,8 @@ pub(crate) struct RunningLoad {
     flight: Arc<Flight>,
     started: Moment,
     body_began: Option<Moment>,
+    /// Whether the last load of the key in this process has failed.
+    pub(crate) follows_a_failure: bool,
 }
 
 /// Lets the watchdog reach a load whose caller has stalled.
@@ -26,6 +28,7 @@ impl RunningLoad {
             flight: flight.clone(),
             started,
             body_began: None,
+            follows_a_failure: state.admission.is_failing_here(),
         }
     }
 

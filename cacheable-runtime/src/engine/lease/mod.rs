@@ -214,7 +214,15 @@ impl Lease {
 
     /// The body has returned an `Err`.
     pub(crate) fn end_failed_body(&mut self) {
-        self.end_timer_and_permit(LoadOutcome::Error);
+        let loads = self
+            .records
+            .iter()
+            .filter_map(|record| record.load.as_ref());
+        let outcome = match loads.map(|load| load.follows_a_failure).min() {
+            Some(true) => LoadOutcome::RepeatedError,
+            Some(false) | None => LoadOutcome::Error,
+        };
+        self.end_timer_and_permit(outcome);
     }
 
     /// The next load can start while this one's values are stored.

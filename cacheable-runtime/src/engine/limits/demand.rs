@@ -33,6 +33,8 @@ pub(super) enum Scope {
 pub(crate) enum LoadOutcome {
     Value,
     Error,
+    /// Of a key whose last load has failed too. One broken key with many callers is no sign of overload.
+    RepeatedError,
     /// Its caller has given up, or it has panicked.
     Dropped,
 }

@@ -94,7 +94,8 @@ impl Room {
         let &(demand, since) = self.running.get(&id)?;
         let template = demand.template;
         let running = self.count(Scope::Cache, template);
-        if let Some(adaptive) = self.adaptive.as_mut().filter(|_| demand.counts_in_total) {
+        let is_evidence = demand.counts_in_total && outcome != LoadOutcome::RepeatedError;
+        if let Some(adaptive) = self.adaptive.as_mut().filter(|_| is_evidence) {
             adaptive.note_end(
                 EndedLoad {
                     template,

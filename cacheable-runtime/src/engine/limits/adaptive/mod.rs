@@ -222,7 +222,7 @@ impl History {
         match load.outcome {
             LoadOutcome::Dropped => true,
             LoadOutcome::Error => self.is_slow(load.took),
-            LoadOutcome::Value => false,
+            LoadOutcome::Value | LoadOutcome::RepeatedError => false,
         }
     }
 
