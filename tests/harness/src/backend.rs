@@ -2,7 +2,8 @@
 
 use std::sync::OnceLock;
 
-use test_support::{Lua54, Proxy, Server, Twemproxy, rules};
+use cacheable_runtime::CacheBuilder;
+use test_support::{Lua54, PATIENCE, Proxy, Server, Twemproxy, rules};
 
 /// The tests of a backend share its servers, each in a namespace of its own.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -64,6 +65,8 @@ impl Backend {
 
 pub(crate) struct Deployment {
     pub url: String,
+    /// Changes the settings that this kind of server needs.
+    pub configure: fn(CacheBuilder) -> CacheBuilder,
     masters: Vec<&'static Server>,
     database: u8,
 }
@@ -72,6 +75,7 @@ impl Deployment {
     fn new(url: String, masters: impl IntoIterator<Item = &'static Server>) -> Self {
         Self {
             url,
+            configure: |cache| cache,
             masters: masters.into_iter().collect(),
             database: 0,
         }
@@ -79,11 +83,14 @@ impl Deployment {
 
     fn redis() -> Self {
         let server = keep(Server::start());
-        let url = match std::env::var_os("LUA_54") {
-            Some(_) => keep(Lua54::before(server)).url(),
-            None => server.url(),
-        };
-        Self::new(url, [server])
+        match std::env::var_os("LUA_54") {
+            // Each command of a script is a round trip there, so a large one outlasts the default `timeout`.
+            Some(_) => Self {
+                configure: |cache| cache.timeout(PATIENCE),
+                ..Self::new(keep(Lua54::before(server)).url(), [server])
+            },
+            None => Self::new(server.url(), [server]),
+        }
     }
 
     fn unix_socket() -> Self {

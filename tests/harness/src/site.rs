@@ -10,7 +10,7 @@ use futures_util::future::join_all;
 use test_support::{PATIENCE, soon};
 use uuid::Uuid;
 
-use crate::backend::Backend;
+use crate::backend::{Backend, Deployment};
 use crate::caller::Caller;
 use crate::network::Network;
 use crate::settings::patient;
@@ -33,10 +33,10 @@ pub struct Site {
 impl Site {
     /// A new namespace on the backend's shared servers.
     pub fn on(backend: Backend) -> Self {
-        let url = &backend.deployment().url;
+        let Deployment { url, configure, .. } = backend.deployment();
         Self {
             backend: Some(backend),
-            ..Self::new(url, url)
+            ..Self::new(url, url).configured(configure)
         }
     }
 
