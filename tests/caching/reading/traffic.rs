@@ -26,7 +26,7 @@ async fn a_hit_is_one_plain_get() {
 }
 
 #[tokio::test]
-async fn a_miss_is_three_round_trips() {
+async fn an_occasional_miss_is_three_round_trips() {
     let (site, net) = connected(HOUR).await;
     assert_eq!(read(site.near()).await, Ok(1));
     assert_eq!(net.proxy.round_trips(), 3, "{:#?}", net.proxy.commands());
